@@ -19,8 +19,8 @@ from benchmarks.speed.report import duration, table
 from benchmarks.speed.results import environment
 from benchmarks.speed.targets import number
 from benchmarks.speed.timing import measure
-from solver._bundle import driver
-from solver._bundle.planes import Planes
+from solver._optimize.bundle import driver
+from solver._optimize.bundle.planes import Planes
 
 _C, _TOL = 1e-4, 1e-6
 _CAP_SECONDS = 2.0

@@ -1,11 +1,11 @@
 """Learn when a model should abstain: a fast, certified solver of the SELE ranking objective."""
 
-from solver._bundle.minimize import minimize
-from solver._bundle.result import ConvergenceWarning, Progress, Result, Status
-from solver._loss import SeleRisk, sele_loss
-from solver._reference import solve_reference
-from solver._solution import Solution
-from solver._solve import solve, solve_path
+from solver._api.loss import SeleRisk, sele_loss
+from solver._api.minimize import minimize
+from solver._api.reference import solve_reference
+from solver._api.solution import Solution
+from solver._api.solve import solve, solve_path
+from solver._optimize.result import ConvergenceWarning, Progress, Result, Status
 
 __version__ = "0.1.0"
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from solver._checks import Floats, as_losses, as_number
-from solver._extras import needs_extra
+from solver._base.checks import Floats, as_losses, as_number
+from solver._base.extras import needs_extra
 from solver.selective import RiskCoverageCurve, Rule, risk_coverage_curve
 
 with needs_extra("plot", "solver.plot"):
@@ -14,7 +14,7 @@ with needs_extra("plot", "solver.plot"):
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 if TYPE_CHECKING:
-    from solver._bundle.result import Result
+    from solver._optimize.result import Result
 
 __all__ = ["convergence", "risk_coverage"]
 

@@ -19,7 +19,7 @@ import pytest
 
 import solver
 from solver import SeleRisk, solve
-from solver._jit import kernel
+from solver._base.jit import kernel
 from tests.problems import options, ordinary
 
 ROOT = Path(solver.__file__).parents[1]

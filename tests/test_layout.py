@@ -11,18 +11,18 @@ import pytest
 import solver
 
 PACKAGE = Path(solver.__file__).parent
-BASE = {"_checks", "_extras", "_jit", "_json_file", "_labels", "_matrix", "_threads"}
+BASE = {"_base"}
 # Each layer may import from itself and from those below it.
 LAYERS = [
     {"__main__", "estimators", "integrations", "plot"},
     {"__init__"},
-    {"_solve", "_reference", "_loss", "_solution"},
-    {"_distributed", "_openings", "_problem"},
+    {"_api"},
+    {"_distributed"},
     {"_risk"},
-    {"_bundle", "selective"},
+    {"_optimize", "selective"},
     BASE,
 ]
-SELF_CONTAINED = ["_bundle", "selective"]
+SELF_CONTAINED = ["_optimize", "selective"]
 
 
 def module_name(path):

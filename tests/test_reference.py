@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from solver import ConvergenceWarning, Solution, _reference, solve_reference
+from solver import ConvergenceWarning, Solution, solve_reference
+from solver._api import reference
 from tests import naive, problems
 
 FEATURES, LOSSES = problems.ordinary(24, 3)
@@ -82,8 +83,11 @@ def test_pairs_without_a_loss_are_skipped():
 
 
 def test_it_imports_no_numerics_of_the_fast_path():
-    tree = ast.parse(inspect.getsource(_reference))
+    tree = ast.parse(inspect.getsource(reference))
     modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-    inputs = {"_checks", "_labels", "_matrix", "_problem", "_distributed.problem"}
-    allowed = {f"solver.{name}" for name in inputs | {"_bundle.result", "_solution"}}
+    inputs = {"_base.checks", "_base.labels", "_base.matrix", "_risk.problem"}
+    allowed = {
+        f"solver.{name}"
+        for name in inputs | {"_distributed.problem", "_optimize.result", "_api.solution"}
+    }
     assert {module for module in modules if module.startswith("solver")} <= allowed

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from solver import ConvergenceWarning, Status, minimize, solve, solve_path, solve_reference
-from solver._threads import Threads
+from solver._base.threads import Threads
 from tests import naive, problems
-from tests.bundle import risks
+from tests.optimize import risks
 
 FEATURES, LOSSES = problems.ordinary(40, 6)
 C = 1e-3

@@ -16,7 +16,7 @@ ROWS = 200_003  # Enough to split the products, the sort and the sweep.
 
 @pytest.fixture(autouse=True)
 def _share_smaller_tasks(monkeypatch):
-    monkeypatch.setattr("solver._threads._WORK_PER_THREAD", 200_000)
+    monkeypatch.setattr("solver._base.threads._WORK_PER_THREAD", 200_000)
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from solver._matrix import is_sparse
+from solver._base.matrix import is_sparse
 
 
 def overlaps(sources: Sequence[int], targets: Sequence[int]) -> list[list[tuple[int, int, int]]]:

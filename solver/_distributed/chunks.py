@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from solver._base.labels import Codes
+from solver._base.matrix import Matrix, as_matrix, is_sparse, require_finite
 from solver._distributed.blocks import (
     checksum,
     cut_rows,
@@ -17,8 +19,6 @@ from solver._distributed.blocks import (
     renumbered,
 )
 from solver._distributed.workers import Call, Handle, Workers
-from solver._labels import Codes
-from solver._matrix import Matrix, as_matrix, is_sparse, require_finite
 from solver._risk.features import Names, in_memory, typical_rows
 
 

@@ -4,13 +4,13 @@ from itertools import repeat
 
 import numpy as np
 
-from solver._checks import Floats
+from solver._base.checks import Floats
+from solver._base.labels import Codes
+from solver._base.matrix import Matrix, is_sparse
+from solver._base.threads import Threads
 from solver._distributed.chunks import ChunkedMatrix
 from solver._distributed.workers import Handle
-from solver._labels import Codes
-from solver._matrix import Matrix, is_sparse
 from solver._risk.features import Features, Names, in_memory
-from solver._threads import Threads
 
 
 class ChunkedFeatures(Features):

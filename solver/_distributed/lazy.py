@@ -12,11 +12,11 @@ import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
-from solver._checks import Floats, as_column
+from solver._base.checks import Floats, as_column
+from solver._base.labels import encode_labels
+from solver._base.matrix import is_dask
 from solver._distributed.blocks import cut_rows, join_columns, join_rows, overlaps, renumbered
 from solver._distributed.workers import is_table
-from solver._labels import encode_labels
-from solver._matrix import is_dask
 
 Score = Callable[[Any, Any], Floats]
 Sizes = list[Any]  # Rows in each chunk, or NaN where Dask does not know.

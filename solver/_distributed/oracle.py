@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from solver._bundle.oracle import Cut, Oracle
-from solver._checks import Floats, as_losses
+from solver._base.checks import Floats, as_losses
+from solver._base.labels import Codes
+from solver._base.matrix import Matrix
+from solver._base.threads import Threads
 from solver._distributed.blocks import checksum, join_rows
 from solver._distributed.chunks import ChunkedMatrix, changed_error
 from solver._distributed.parts import Parts
 from solver._distributed.sample import draw_rows, sample_oracle, sample_size
-from solver._labels import Codes
-from solver._matrix import Matrix
+from solver._optimize.oracle import Cut, Oracle
 from solver._risk import rounding
 from solver._risk.features import Names, in_memory, typical_rows
 from solver._risk.oracle import SeleOracle
 from solver._risk.rows import Rows
-from solver._threads import Threads
 
 
 class ChunkOracle(Oracle):

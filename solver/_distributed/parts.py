@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._checks import Floats, as_losses, as_weights
+from solver._base.checks import Floats, as_losses, as_weights
+from solver._base.labels import Codes, encode_labels
+from solver._base.matrix import Matrix
 from solver._distributed.blocks import checksum
 from solver._distributed.chunks import ChunkedMatrix
 from solver._distributed.workers import Handle
-from solver._labels import Codes, encode_labels
-from solver._matrix import Matrix
 from solver._risk.rows import Rows
 
 

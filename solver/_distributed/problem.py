@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from solver._base.matrix import is_dask
+from solver._base.threads import Threads
 from solver._distributed.chunks import ChunkedMatrix
 from solver._distributed.features import ChunkedFeatures
 from solver._distributed.lazy import check_collection, names_of, shape_of
@@ -14,11 +16,9 @@ from solver._distributed.oracle import ChunkOracle
 from solver._distributed.parts import Parts
 from solver._distributed.sample import draw_rows, sample_oracle, sample_size
 from solver._distributed.workers import current_workers
-from solver._matrix import is_dask
-from solver._problem import Problem, as_seed
 from solver._risk.oracle import SeleOracle
+from solver._risk.problem import Problem, as_seed
 from solver._risk.rows import Rows
-from solver._threads import Threads
 
 MOST_REFERENCE_ENTRIES = 10_000_000
 

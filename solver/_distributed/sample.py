@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from solver._checks import Floats, as_losses
+from solver._base.checks import Floats, as_losses
+from solver._base.labels import Codes
+from solver._base.matrix import Matrix
+from solver._base.threads import Threads
 from solver._distributed.chunks import ChunkedMatrix
-from solver._labels import Codes
-from solver._matrix import Matrix
 from solver._risk.features import Names, in_memory
 from solver._risk.oracle import SeleOracle
 from solver._risk.rows import Rows
-from solver._threads import Threads
 
 _USUAL_ROWS, _FEWEST_ROWS, _ROWS_PER_WEIGHT, _MOST_ENTRIES = 2000, 64, 100, 2**22
 

@@ -14,7 +14,7 @@ import dask.base
 import numpy as np
 from dask.utils import parse_bytes
 
-from solver._threads import Threads
+from solver._base.threads import Threads
 
 Handle = Any
 Call = tuple[Any, ...]

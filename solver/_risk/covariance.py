@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._bundle.oracle import LinearMap
-from solver._checks import Floats
-from solver._matrix import Matrix, is_sparse
+from solver._base.checks import Floats
+from solver._base.matrix import Matrix, is_sparse
+from solver._optimize.oracle import LinearMap
 
 # Added to the diagonal, relative to it, so that float32 leaves the matrix positive definite.
 _RIDGE = 4e-6

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._bundle.oracle import LinearMap
-from solver._checks import Floats
-from solver._labels import Codes
-from solver._matrix import Matrix, is_sparse
+from solver._base.checks import Floats
+from solver._base.labels import Codes
+from solver._base.matrix import Matrix, is_sparse
+from solver._optimize.oracle import LinearMap
 from solver._risk.covariance import (
     Covariance,
     DiagonalCovariance,

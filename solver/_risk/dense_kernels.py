@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._checks import Floats
-from solver._jit import kernel
+from solver._base.checks import Floats
+from solver._base.jit import kernel
 
 Array = NDArray[Any]
 

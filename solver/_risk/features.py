@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._checks import Floats, read_only
-from solver._labels import Codes
-from solver._matrix import Matrix, is_sparse, require_finite
+from solver._base.checks import Floats, read_only
+from solver._base.labels import Codes
+from solver._base.matrix import Matrix, is_sparse, require_finite
+from solver._base.threads import Threads
 from solver._risk import dense_kernels, sparse_kernels
-from solver._threads import Threads
 
 Names = tuple[str, ...] | None
 

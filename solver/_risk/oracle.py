@@ -5,15 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from solver._bundle.oracle import Cut, Oracle
-from solver._bundle.planes import dot
-from solver._checks import Floats
+from solver._base.checks import Floats
+from solver._base.threads import Threads
+from solver._optimize.bundle.planes import dot
+from solver._optimize.oracle import Cut, Oracle
 from solver._risk import rounding
 from solver._risk.curvature import SampledCurvature
 from solver._risk.features import Features, Names, typical_rows
 from solver._risk.pairs import PairSweep
 from solver._risk.rows import Rows
-from solver._threads import Threads
 
 
 class SeleOracle(Oracle):

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._checks import Floats, read_only
+from solver._base.checks import Floats, read_only
+from solver._base.threads import Threads
 from solver._risk import pair_kernels as kernels
 from solver._risk.rows import Rows
-from solver._threads import Threads
 
 # Costs of one element in multiply-adds, to judge whether another thread is worth waking.
 _RANK_WORK, _SORT_WORK, _SUM_WORK = 10, 4, 3

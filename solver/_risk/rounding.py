@@ -5,11 +5,11 @@ import sys
 
 import numpy as np
 
-from solver._bundle.oracle import Cut
-from solver._bundle.planes import dot
-from solver._bundle.search import ROUNDING
-from solver._checks import Floats
-from solver._matrix import describe_column
+from solver._base.checks import Floats
+from solver._base.matrix import describe_column
+from solver._optimize.bundle.planes import dot
+from solver._optimize.bundle.search import ROUNDING
+from solver._optimize.oracle import Cut
 from solver._risk.features import Features, Names
 from solver._risk.rows import Rows
 

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from solver._checks import Floats
-from solver._labels import Codes
+from solver._base.checks import Floats
+from solver._base.labels import Codes
 
 
 @dataclass(frozen=True)

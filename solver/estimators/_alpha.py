@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from solver import Solution, solve
-from solver._checks import Floats
-from solver._labels import Codes
+from solver._base.checks import Floats
+from solver._base.labels import Codes
 from solver.estimators._progress import track
 from solver.estimators._splits import Split
 from solver.selective import aurc

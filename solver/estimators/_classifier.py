@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from solver._checks import Floats
+from solver._base.checks import Floats
 from solver.estimators._learning import is_frozen
 from solver.estimators._selective import SelectiveEstimator
 from solver.estimators._tasks import Classification, Task

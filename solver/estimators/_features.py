@@ -16,7 +16,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.utils import _safe_indexing
 
-from solver._checks import Floats, is_missing
+from solver._base.checks import Floats, is_missing
 from solver.estimators._rows import count_rows
 
 Column = NDArray[Any]

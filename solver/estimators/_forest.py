@@ -14,8 +14,8 @@ from scipy import sparse
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 from sklearn.utils.parallel import Parallel, delayed
 
-from solver._checks import Floats
-from solver._jit import kernel
+from solver._base.checks import Floats
+from solver._base.jit import kernel
 from solver.estimators._progress import track
 
 # Trees come in threes, and each row is left out of at least one tree of every three.

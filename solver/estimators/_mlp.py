@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from solver import Solution
-from solver._checks import Floats
-from solver._extras import needs_extra
-from solver._labels import Codes
+from solver._base.checks import Floats
+from solver._base.extras import needs_extra
+from solver._base.labels import Codes
 from solver.estimators._alpha import choose_alpha
 from solver.estimators._progress import track
 from solver.estimators._rows import chunks

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from solver._checks import Floats
+from solver._base.checks import Floats
 from solver.estimators._features import side_by_side
 from solver.estimators._forest import Forest, grow_forest
 from solver.estimators._outputs import Outputs

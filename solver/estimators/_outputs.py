@@ -13,8 +13,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 
-from solver._checks import Floats, as_vector
-from solver._labels import Codes
+from solver._base.checks import Floats, as_vector
+from solver._base.labels import Codes
 from solver.estimators._rows import count_rows, take_rows
 
 # Below this, the other classes' probability may have been rounded off in float32.

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from solver._checks import Floats, as_losses
-from solver._labels import Codes, encode_labels, lookup_labels
+from solver._base.checks import Floats, as_losses
+from solver._base.labels import Codes, encode_labels, lookup_labels
 from solver.estimators._outputs import Outputs
 from solver.estimators._rows import as_rows, check_columns, check_numbers, count_rows
 from solver.estimators._sample import Settings

@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import validate_data
 
-from solver._checks import Floats, as_array
+from solver._base.checks import Floats, as_array
 
 _CHUNK_ROWS = 8192
 

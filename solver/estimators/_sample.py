@@ -8,7 +8,7 @@ from joblib import effective_n_jobs
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
-from solver._checks import Floats, as_integer, as_number
+from solver._base.checks import Floats, as_integer, as_number
 from solver.estimators._outputs import Outputs
 from solver.estimators._tasks import Task
 

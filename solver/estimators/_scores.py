@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from solver._checks import Floats, caller_level
-from solver._labels import Codes
+from solver._base.checks import Floats, caller_level
+from solver._base.labels import Codes
 from solver.estimators._alpha import WIDE_GRID, choose_alpha, validation_aurc
 from solver.estimators._features import FeatureEncoder
 from solver.estimators._maps import DenseMap, FeatureMap, LinearMap, QuadraticMap, StackMap

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from solver._checks import Floats, as_integer, as_number
+from solver._base.checks import Floats, as_integer, as_number
 from solver.estimators._learning import Plan, fit_model, is_frozen, learn_score
 from solver.estimators._rows import as_rows, check_columns, count_rows, draw_for_rows, take_rows
 from solver.estimators._sample import Settings, as_generator

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._checks import Floats
-from solver._labels import Codes
+from solver._base.checks import Floats
+from solver._base.labels import Codes
 
 Rows = NDArray[np.intp]
 Split = tuple[Rows, Rows]

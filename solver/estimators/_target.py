@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._checks import Floats, as_number
+from solver._base.checks import Floats, as_number
 from solver.estimators._tasks import Task
 from solver.selective import Rule, rule_for_cost, rule_for_coverage, rule_for_risk
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
-from solver._checks import Floats, as_array, as_losses, as_real, as_vector
-from solver._labels import Codes, encode_labels, lookup_labels
+from solver._base.checks import Floats, as_array, as_losses, as_real, as_vector
+from solver._base.labels import Codes, encode_labels, lookup_labels
 from solver.estimators._outputs import Outputs, last_step, read_classifier, read_regressor
 from solver.estimators._rows import count_rows
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import digamma
 
 from solver import sele_loss
-from solver._checks import Floats, as_losses, as_vector, as_weights
+from solver._base.checks import Floats, as_losses, as_vector, as_weights
 from solver.selective import aurc
 
 __all__ = ["lightgbm_aurc", "sele_objective", "xgboost_aurc"]

@@ -18,16 +18,17 @@ from solver.selective._curves import (
 )
 from solver.selective._rule import Rule
 from solver.selective._targets import (
-    UnmetTargetWarning,
     rule_for_cost,
     rule_for_coverage,
     rule_for_risk,
 )
+from solver.selective._warnings import UnmetTargetWarning, VoidGuaranteeWarning
 
 __all__ = [
     "RiskCoverageCurve",
     "Rule",
     "UnmetTargetWarning",
+    "VoidGuaranteeWarning",
     "augrc",
     "aurc",
     "bayes_decision",

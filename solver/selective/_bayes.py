@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._checks import Floats, as_array, as_real, describe_position, non_finite_error
+from solver._base.checks import Floats, as_array, as_real, describe_position, non_finite_error
 
 # Loose enough for half-precision probabilities, tight enough to catch logits and counts.
 _SUM_TOLERANCE = 1e-2

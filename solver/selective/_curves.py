@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from solver._checks import Floats, as_number
+from solver._base.checks import Floats, as_number
 from solver.selective._ranking import Ranking, rows_at_coverage
 
 

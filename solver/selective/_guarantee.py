@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from solver._checks import Floats
+from solver._base.checks import Floats
 from solver.selective._p_values import LossRange, binomial_cdf
 from solver.selective._ranking import Counts, Ranking
 

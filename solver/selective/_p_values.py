@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from solver._checks import Floats, as_array, as_losses, as_number
+from solver._base.checks import Floats, as_array, as_losses, as_number
 from solver.selective._ranking import Counts
 
 # Neighbouring stakes differ by this much in log odds, which costs under 2 % of the log wealth.

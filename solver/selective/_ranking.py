@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._checks import Floats, as_losses, as_vector
+from solver._base.checks import Floats, as_losses, as_vector
 
 Counts = NDArray[np.intp]
 

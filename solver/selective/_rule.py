@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._checks import Floats, as_array, as_integer, as_number
-from solver._json_file import FilePath, encode_float, read_document, write_document
+from solver._base.checks import Floats, as_array, as_integer, as_number
+from solver._base.json_file import FilePath, encode_float, read_document, write_document
 from solver.selective._ranking import as_scores
 
 RandomState = int | np.random.Generator | np.random.RandomState | None

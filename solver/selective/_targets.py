@@ -6,16 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from solver._checks import Floats, as_losses, as_number, caller_level
+from solver._base.checks import Floats, as_losses, as_number, caller_level
 from solver.selective._guarantee import certified_rows
 from solver.selective._p_values import declared_range
 from solver.selective._ranking import ROUNDING, Ranking, as_scores, rows_at_coverage
 from solver.selective._rule import Rule
 from solver.selective._shortfall import explain_missed_risk, explain_uncertified_risk
-
-
-class UnmetTargetWarning(UserWarning):
-    """A target cannot be met on the given rows. The rule that was returned still works."""
+from solver.selective._warnings import UnmetTargetWarning
 
 
 def rule_for_risk(

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, Self, TypeVar
 
-from solver._checks import as_integer
+from solver._base.checks import as_integer
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from solver import ConvergenceWarning, Result, SeleRisk, Solution, minimize, solve
 from tests import problems
-from tests.bundle import risks
+from tests.optimize import risks
 
 METHODS = ["auto", "textbook"]
 

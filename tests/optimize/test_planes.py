@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from solver import minimize
-from solver._bundle import planes
-from tests.bundle import risks
+from solver._optimize.bundle import planes
+from tests.optimize import risks
 
 
 def model_minimum(slopes, offsets, C):

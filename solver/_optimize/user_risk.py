@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from solver._bundle.oracle import Cut, Oracle
-from solver._bundle.planes import MOST_PLANES, dot
-from solver._checks import Floats, as_array, as_vector
+from solver._base.checks import Floats, as_array, as_vector
+from solver._optimize.bundle.planes import MOST_PLANES, dot
+from solver._optimize.oracle import Cut, Oracle
 
 Risk = Callable[[Floats], tuple[Any, Any]]
 

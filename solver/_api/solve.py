@@ -3,14 +3,14 @@
 import time
 from typing import Any
 
-from solver._bundle.driver import Bundle
-from solver._bundle.report import warn_if_unfinished
-from solver._bundle.settings import MAX_ITER, TOL, Callback, Method, Settings
-from solver._checks import as_number, as_vector
-from solver._loss import as_theta, build_oracle, check_problem
-from solver._openings import openings
-from solver._solution import Solution, as_solution
-from solver._threads import Threads
+from solver._api.loss import as_theta, build_oracle, check_problem
+from solver._api.solution import Solution, as_solution
+from solver._base.checks import as_number, as_vector
+from solver._base.threads import Threads
+from solver._optimize.bundle.driver import Bundle
+from solver._optimize.report import warn_if_unfinished
+from solver._optimize.settings import MAX_ITER, TOL, Callback, Method, Settings
+from solver._risk.openings import openings
 
 
 def solve(

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from solver._bundle import kernels
-from solver._bundle.oracle import Curvature, LinearMap
-from solver._bundle.planes import dot
-from solver._bundle.search import Point
-from solver._checks import Floats
+from solver._base.checks import Floats
+from solver._optimize.bundle import kernels
+from solver._optimize.bundle.planes import dot
+from solver._optimize.bundle.search import Point
+from solver._optimize.oracle import Curvature, LinearMap
 
 # A long memory pays where the risk is nonsmooth, unless the vectors are long too.
 _MOST_PAIRS, _FEWEST_PAIRS, _MOST_ENTRIES = 64, 8, 250_000

@@ -9,8 +9,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._checks import Floats
-from solver._jit import kernel
+from solver._base.checks import Floats
+from solver._base.jit import kernel
 
 
 @kernel(reorder_sums=True, inner=True)

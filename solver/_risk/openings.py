@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from solver._bundle.driver import Bundle
-from solver._bundle.settings import Settings
-from solver._checks import Floats
+from solver._base.checks import Floats
+from solver._optimize.bundle.driver import Bundle
+from solver._optimize.settings import Settings
 from solver._risk.oracle import SeleOracle
 from solver._risk.rows import Rows
 

@@ -7,13 +7,13 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from solver._bundle.result import Progress, Result, Status
-from solver._checks import Floats, as_integer, as_number, as_vector
-from solver._json_file import FilePath, read_document, write_document
-from solver._labels import label_from_json, label_to_json, lookup_labels
-from solver._matrix import as_matrix, column_names, is_dask
+from solver._base.checks import Floats, as_integer, as_number, as_vector
+from solver._base.json_file import FilePath, read_document, write_document
+from solver._base.labels import label_from_json, label_to_json, lookup_labels
+from solver._base.matrix import as_matrix, column_names, is_dask
+from solver._base.threads import Threads
+from solver._optimize.result import Progress, Result, Status
 from solver._risk.features import in_memory
-from solver._threads import Threads
 
 _FORMAT_VERSION = 1
 

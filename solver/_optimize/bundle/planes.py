@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from solver._bundle import kernels
-from solver._bundle.simplex_qp import SimplexQp
-from solver._checks import Floats
+from solver._base.checks import Floats
+from solver._optimize.bundle import kernels
+from solver._optimize.bundle.simplex_qp import SimplexQp
 
 _FIRST_CAPACITY = 48
 MOST_PLANES = 768

@@ -5,8 +5,8 @@ import sys
 
 import numpy as np
 
-from solver._bundle import kernels
-from solver._checks import Floats
+from solver._base.checks import Floats
+from solver._optimize.bundle import kernels
 
 
 class SimplexQp:

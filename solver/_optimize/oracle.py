@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from solver._checks import Floats
+from solver._base.checks import Floats
 
 LinearMap = Callable[[Floats], Floats]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._checks import as_array, as_real, non_finite_error, read_only
+from solver._base.checks import as_array, as_real, non_finite_error, read_only
 
 Matrix = Any  # A 2-D NumPy array or a SciPy CSR array.
 

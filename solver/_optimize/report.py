@@ -2,10 +2,10 @@
 
 import warnings
 
-from solver._bundle.oracle import Oracle
-from solver._bundle.result import ConvergenceWarning, Progress, Result, Status
-from solver._bundle.settings import Settings
-from solver._checks import caller_level
+from solver._base.checks import caller_level
+from solver._optimize.oracle import Oracle
+from solver._optimize.result import ConvergenceWarning, Progress, Result, Status
+from solver._optimize.settings import Settings
 
 
 def log_progress(progress: Progress) -> None:

@@ -3,9 +3,9 @@
 import math
 import sys
 
-from solver._bundle.oracle import Cut, Oracle
-from solver._bundle.planes import Planes, dot
-from solver._checks import Floats
+from solver._base.checks import Floats
+from solver._optimize.bundle.planes import Planes, dot
+from solver._optimize.oracle import Cut, Oracle
 
 ROUNDING = 64 * sys.float_info.epsilon
 # Once the gap is this small beside the gain over the baseline, theta points the optimum's way.

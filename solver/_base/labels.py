@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._checks import as_column, is_missing
+from solver._base.checks import as_column, is_missing
 
 Codes = NDArray[np.intp]
 

@@ -3,12 +3,12 @@
 import time
 from typing import Any
 
-from solver._bundle.driver import Bundle
-from solver._bundle.report import warn_if_unfinished
-from solver._bundle.result import Result
-from solver._bundle.settings import MAX_ITER, TOL, Callback, Method, Settings
-from solver._bundle.user_risk import Risk, UserRisk
-from solver._checks import as_number, as_vector
+from solver._base.checks import as_number, as_vector
+from solver._optimize.bundle.driver import Bundle
+from solver._optimize.report import warn_if_unfinished
+from solver._optimize.result import Result
+from solver._optimize.settings import MAX_ITER, TOL, Callback, Method, Settings
+from solver._optimize.user_risk import Risk, UserRisk
 
 
 def minimize(

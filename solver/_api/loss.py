@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from solver._checks import Floats, as_losses, as_vector, as_weights
-from solver._matrix import is_dask
-from solver._problem import Problem
+from solver._base.checks import Floats, as_losses, as_vector, as_weights
+from solver._base.matrix import is_dask
+from solver._base.threads import Threads
 from solver._risk.features import in_memory
 from solver._risk.oracle import SeleOracle
 from solver._risk.pairs import PairSweep
+from solver._risk.problem import Problem
 from solver._risk.rows import Rows
-from solver._threads import Threads
 
 if TYPE_CHECKING:
     from solver._distributed.oracle import ChunkOracle

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from solver._bundle.result import Progress
-from solver._checks import as_integer, as_number
+from solver._base.checks import as_integer, as_number
+from solver._optimize.result import Progress
 
 Method = Literal["auto", "textbook"]
 Callback = Callable[[Progress], object]

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from solver._checks import Floats, as_integer, as_losses, as_weights
-from solver._labels import Codes, encode_labels
-from solver._matrix import Matrix, as_matrix, column_names
+from solver._base.checks import Floats, as_integer, as_losses, as_weights
+from solver._base.labels import Codes, encode_labels
+from solver._base.matrix import Matrix, as_matrix, column_names
 
 
 @dataclass(frozen=True)

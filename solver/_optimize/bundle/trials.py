@@ -6,10 +6,10 @@ Each generator yields a point and, when resumed, finds its evaluation in `search
 import math
 from collections.abc import Generator, Iterator
 
-from solver._bundle.planes import dot
-from solver._bundle.quasi_newton import QuasiNewton
-from solver._bundle.search import Point, Search
-from solver._checks import Floats
+from solver._base.checks import Floats
+from solver._optimize.bundle.planes import dot
+from solver._optimize.bundle.quasi_newton import QuasiNewton
+from solver._optimize.bundle.search import Point, Search
 
 # Quasi-Newton steps go on while they halve the gap within this many calls: more, the longer
 # they have been doing so.

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from solver._bundle import report, trials
-from solver._bundle.oracle import Cut, Oracle
-from solver._bundle.planes import Planes
-from solver._bundle.quasi_newton import QuasiNewton
-from solver._bundle.result import Progress, Result, Status
-from solver._bundle.search import Search
-from solver._bundle.settings import Settings
-from solver._checks import Floats
+from solver._base.checks import Floats
+from solver._optimize import report
+from solver._optimize.bundle import trials
+from solver._optimize.bundle.planes import Planes
+from solver._optimize.bundle.quasi_newton import QuasiNewton
+from solver._optimize.bundle.search import Search
+from solver._optimize.oracle import Cut, Oracle
+from solver._optimize.result import Progress, Result, Status
+from solver._optimize.settings import Settings
 
 
 class Bundle:

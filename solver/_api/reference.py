@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from solver._bundle.result import ConvergenceWarning, Result, Status
-from solver._checks import Floats, as_number, caller_level
-from solver._labels import Codes
-from solver._matrix import is_dask, is_sparse, require_finite
-from solver._problem import Problem
-from solver._solution import Solution, as_solution
+from solver._api.solution import Solution, as_solution
+from solver._base.checks import Floats, as_number, caller_level
+from solver._base.labels import Codes
+from solver._base.matrix import is_dask, is_sparse, require_finite
+from solver._optimize.result import ConvergenceWarning, Result, Status
+from solver._risk.problem import Problem
 
 MOST_PAIRS = 1_000_000
 # `converged` needs the certificate to confirm this relative gap, whatever the back end claims.

@@ -1,0 +1,1 @@
+"""The public functions of the solver: checked inputs in, certified results out."""

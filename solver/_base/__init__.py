@@ -1,0 +1,1 @@
+"""Reading arrays, tables and labels; saved files; threads; the JIT."""

@@ -1,0 +1,1 @@
+"""Certified minimization of a regularized convex risk. It knows nothing of ranking."""

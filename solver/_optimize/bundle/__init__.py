@@ -1,0 +1,1 @@
+"""The bundle method: cutting planes, their inner problem, and where to cut next."""
