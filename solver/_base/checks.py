@@ -1,6 +1,6 @@
 """Checks of numbers and vectors. Every error names the argument and the first bad row."""
 
-import inspect
+import contextlib
 import math
 import numbers
 import operator
@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from solver._base.errors import RowTypeError, RowValueError
+from solver._base.errors import caller_level as caller_level
+from solver._base.errors import non_finite_error as non_finite_error
+from solver._base.tensors import without_tensors
+
 Floats = NDArray[np.float64]
+
+REAL_TYPES = (numbers.Real, np.bool_, Decimal)
 
 
 def as_number(
@@ -23,6 +30,7 @@ def as_number(
     at_most: float | None = None,
 ) -> float:
     """Return a finite real number within the given bounds."""
+    value = without_tensors(value, name)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -64,7 +72,7 @@ def as_vector(
         bad = np.isnan(vector) if allow_infinite else ~np.isfinite(vector)
         if bad.any():
             row = int(bad.argmax())
-            raise non_finite_error(name, vector[row], f"row {row}")
+            raise non_finite_error(name, vector[row], [row])
     return vector
 
 
@@ -73,7 +81,7 @@ def as_losses(values: Any, name: str = "losses", *, length: int | None = None) -
     vector = as_vector(values, name, length=length)
     if vector.min() < 0:
         row = int((vector < 0).argmax())
-        raise ValueError(f"{name} must not be negative, but row {row} is {vector[row]:g}")
+        raise RowValueError(f"{name} must not be negative, but", row, f" is {vector[row]:g}")
     return vector
 
 
@@ -107,9 +115,10 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
         raise TypeError(f"{name} must be an array, got {type(values).__name__}")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         position = np.argwhere(np.ma.getmaskarray(values))[0]
-        raise ValueError(f"{name} has a masked value at {describe_position(position)}")
+        raise RowValueError.at(f"{name} has a masked value", position)
     if hasattr(values, "toarray") and min(values.shape, default=1) <= 1:
         values = values.toarray()
+    values = without_tensors(values, name)
     try:
         return np.asarray(values)
     except ValueError as error:
@@ -120,17 +129,16 @@ def as_real(array: NDArray[Any], name: str) -> NDArray[Any]:
     """Return an array of booleans, integers or floats. Text is never parsed as a number."""
     if array.dtype.kind in "biuf":
         return array
+    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):
+        return array.astype(np.float32)  # JAX's bfloat16, and its like.
     if array.dtype.kind != "O":
-        what = {"c": "complex values", "U": "text", "S": "text", "T": "text"}
-        found = what.get(array.dtype.kind, f"values of type {array.dtype}")
-        raise TypeError(f"{name} must hold real numbers, but holds {found}{_first_unreal(array)}")
-    if not all(issubclass(kind, _REAL_TYPES) for kind in set(map(type, array.flat))):
+        raise _unreal_error(array, name)
+    if not all(issubclass(kind, REAL_TYPES) for kind in set(map(type, array.flat))):
         for position, value in np.ndenumerate(array):
-            where = describe_position(position)
             if is_missing(value):
-                raise non_finite_error(name, math.nan, where)
-            if not isinstance(value, _REAL_TYPES):
-                raise TypeError(f"{name} must hold real numbers, but has {value!r} at {where}")
+                raise non_finite_error(name, math.nan, position)
+            if not isinstance(value, REAL_TYPES):
+                raise RowTypeError.at(f"{name} must hold real numbers, but has {value!r}", position)
     try:
         return array.astype(np.float64)
     except OverflowError as error:
@@ -144,11 +152,6 @@ def is_missing(value: Any) -> bool:
     return isinstance(value, float | np.floating) and math.isnan(value)
 
 
-def non_finite_error(name: str, value: float, where: str) -> ValueError:
-    found = "NaN or a missing value" if math.isnan(value) else "infinity"
-    return ValueError(f"{name} has {found} at {where}")
-
-
 def describe_position(position: Any) -> str:
     return ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), position, strict=False))
 
@@ -160,24 +163,14 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-def caller_level() -> int:
-    """The `stacklevel` at which a warning points to the first frame outside this package."""
-    frame, level = inspect.currentframe(), 0
-    while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] == "solver":
-        frame, level = frame.f_back, level + 1
-    return level
-
-
-_REAL_TYPES = (numbers.Real, np.bool_, Decimal)
-
-
-def _first_unreal(array: NDArray[Any]) -> str:
+def _unreal_error(array: NDArray[Any], name: str) -> TypeError:
     """Locate the entry that turned a list of numbers into complex values or text."""
-    for position, value in np.ndenumerate(array[:100_000] if array.ndim else array):
-        try:
+    what = {"c": "complex values", "U": "text", "S": "text", "T": "text"}
+    found = what.get(array.dtype.kind, f"values of type {array.dtype}")
+    text = f"{name} must hold real numbers, but holds {found}"
+    for position, value in np.ndenumerate(array[:100_000] if array.ndim else []):
+        with contextlib.suppress(TypeError, ValueError):
             if complex(value).imag == 0:
                 continue
-        except (TypeError, ValueError):
-            pass
-        return f", first at {describe_position(position)}" if position else ""
-    return ""
+        return RowTypeError.at(f"{text}, first", position)
+    return TypeError(text)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,42 +34,11 @@ def kernel(*, reorder_sums: bool = False, inner: bool = False) -> Callable[[Func
             _nrt=False,
         )(function)
         if not inner:
-            with contextlib.suppress(Exception):  # As when no directory is writable.
-                dispatcher._cache = _OptionalCache(function)
+            # No directory may be writable, or Numba may have moved what our cache builds on.
+            with contextlib.suppress(Exception):
+                from solver._base.jit_cache import OptionalCache
+
+                dispatcher._cache = OptionalCache(function)
         return cast(Function, dispatcher)
 
     return compile_lazily
-
-
-class _OptionalCache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache, except that a full disk or a damaged entry only costs a compilation."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file.__class__ = _LabelledFile
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            # The public method first loads all of Numba's compiler, which takes longer than the
-            # import itself. Kernels that never allocate need none of it to run.
-            return self._load_overload(signature, context)
-        except Exception:  # Unpickling damaged bytes can raise anything.
-            with contextlib.suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(Exception):
-            super().save_overload(signature, result)
-
-
-class _LabelledFile(IndexDataCacheFile):  # type: ignore[misc]
-    """Each entry says what it is. Processes that compile at once can cross Numba's own index,
-    and code for another dtype would return wrong numbers without any error."""
-
-    def save(self, key: Any, data: Any) -> None:
-        super().save(key, (key, self._source_stamp, data))
-
-    def load(self, key: Any) -> Any:
-        entry = super().load(key)
-        return entry[2] if entry and entry[:2] == (key, self._source_stamp) else None

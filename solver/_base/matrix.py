@@ -4,9 +4,12 @@ import sys
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from solver._base.checks import as_array, as_real, non_finite_error, read_only
+from solver._base import tables
+from solver._base.checks import as_array, as_real, read_only
+from solver._base.errors import Names, non_finite_error
+from solver._base.errors import describe_column as describe_column
+from solver._base.tables import Table, holds_lists, stack_lists
 
 Matrix = Any  # A 2-D NumPy array or a SciPy CSR array.
 
@@ -18,29 +21,26 @@ def as_matrix(features: Any, name: str = "features") -> Matrix:
     if is_sparse(features):
         _check_shape(features.shape, name)
         return _as_csr(features, name)
-    if _is_frame(features):
+    if (table := Table.of(features, name)) is not None:
         _check_shape(features.shape, name)
-        if all(map(_omits_zeros, features.dtypes)):
+        if table.omits_zeros:
             return _as_csr(features.sparse.to_coo(), name)
-        return read_only(_frame_values(features, name))
+        return read_only(table.numbers(name))
     array = as_array(features, name)
+    if holds_lists(array):
+        array = stack_lists(array, name)
     _check_shape(array.shape, name)
     return read_only(as_real(array, name))
 
 
 def column_names(features: Any) -> tuple[str, ...] | None:
     """A table's column names, if all are text."""
-    if _is_frame(features) and all(isinstance(column, str) for column in features.columns):
-        return tuple(map(str, features.columns))
-    return None
-
-
-def describe_column(column: int, names: tuple[str, ...] | None) -> str:
-    return f"column {column}" if names is None else f"column {column} ({names[column]!r})"
+    names = tables.column_names(features)
+    return tuple(map(str, names)) if names and all(isinstance(n, str) for n in names) else None
 
 
 def require_finite(
-    matrix: Matrix, names: tuple[str, ...] | None, name: str = "features", first_row: int = 0
+    matrix: Matrix, names: Names | None, name: str = "features", first_row: int = 0
 ) -> None:
     """Raise for the first NaN or infinity. `first_row` numbers the rows of a block."""
     step = max(1, _ENTRIES_PER_BLOCK * matrix.shape[0] // max(1, matrix.size))
@@ -54,8 +54,7 @@ def require_finite(
             row, column = min(zip(entries.row[bad], entries.col[bad], strict=True))
         else:
             row, column = np.argwhere(~np.isfinite(block))[0]
-        where = f"row {first_row + start + row}, {describe_column(column, names)}"
-        raise non_finite_error(name, block[row, column], where)
+        raise non_finite_error(name, block[row, column], (first_row + start + row, column), names)
 
 
 def is_sparse(value: Any) -> bool:
@@ -67,16 +66,6 @@ def is_dask(value: Any) -> bool:
     # Nothing is Dask's until its module is loaded, and `import solver` must not load it.
     check = getattr(sys.modules.get("dask"), "is_dask_collection", None)
     return check is not None and bool(check(value))
-
-
-def _is_frame(value: Any) -> bool:
-    return hasattr(value, "columns") and hasattr(value, "dtypes") and hasattr(value, "to_numpy")
-
-
-def _omits_zeros(dtype: Any) -> bool:
-    """Whether a pandas column is sparse in SciPy's sense, as `get_dummies` can make it."""
-    fill = getattr(dtype, "fill_value", None)
-    return isinstance(fill, int | float | np.number | np.bool_) and bool(fill == 0)
 
 
 def _check_shape(shape: tuple[int, ...], name: str) -> None:
@@ -106,25 +95,6 @@ def _as_csr(features: Any, name: str) -> Matrix:
         raise ValueError(f"{name} is a malformed sparse matrix: {error}") from error
     if matrix.dtype == np.longdouble:
         # `astype` would first sort and merge the entries in the caller's own arrays.
-        matrix.data = matrix.data.astype(np.float64)
+        # On Windows and Apple silicon every float64 is a longdouble too, and needs no copy.
+        matrix.data = matrix.data.astype(np.float64, copy=False)
     return matrix
-
-
-def _frame_values(frame: Any, name: str) -> NDArray[Any]:
-    dtypes = set(frame.dtypes)
-    if len(dtypes) == 1 and isinstance(dtype := dtypes.pop(), np.dtype) and dtype.kind in "biuf":
-        return np.asarray(frame.to_numpy())  # A view, where pandas holds one block.
-    columns = [_column_values(frame, index, name) for index in range(frame.shape[1])]
-    values = np.empty(frame.shape, np.result_type(*{column.dtype for column in columns}), order="F")
-    for index, column in enumerate(columns):
-        values[:, index] = column
-    return values
-
-
-def _column_values(frame: Any, index: int, name: str) -> NDArray[Any]:
-    column = frame.iloc[:, index] if hasattr(frame, "iloc") else frame.to_series(index)
-    where = f"{name} {describe_column(index, column_names(frame))}"
-    values = np.asarray(column.to_numpy())
-    if values.ndim != 1:
-        raise TypeError(f"{where} must hold real numbers, but has the type {column.dtype}")
-    return as_real(values, where)

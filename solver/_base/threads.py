@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, Self, TypeVar
 
@@ -26,7 +26,7 @@ class Threads:
             if n_threads is None
             else as_integer(n_threads, "n_threads", at_least=1)
         )
-        self._pool: ThreadPoolExecutor | None = None
+        self._pool: Any = None
 
     def __enter__(self) -> Self:
         return self
@@ -45,11 +45,23 @@ class Threads:
         """Return `task(start, stop)` for each share. Fixed shares make sums reproducible."""
         if work < 2 * _WORK_PER_THREAD or self.count == 1:
             return [task(0, size)]
-        if self._pool is None:
-            self._pool = ThreadPoolExecutor(self.count - 1, thread_name_prefix="sele-solver")
         bounds = self.shares(size, work)
-        others = [self._pool.submit(task, *share) for share in pairwise(bounds[1:])]
-        return [task(0, bounds[1]), *(other.result() for other in others)]
+        others = [self._start(partial(task, *share)) for share in pairwise(bounds[1:])]
+        return [task(0, bounds[1]), *(finish() for finish in others)]
+
+    def _start(self, share: Callable[[], T]) -> Callable[[], T]:
+        """Hand `share` to a thread if one can be had. Return the call that gives its result."""
+        once = cache(share)
+        try:
+            # Once the main thread has ended, Python refuses both this import and new tasks.
+            from concurrent.futures import ThreadPoolExecutor
+
+            self._pool = self._pool or ThreadPoolExecutor(self.count - 1, "sele-solver")
+            finish: Callable[[], T] = self._pool.submit(once).result
+        except RuntimeError:
+            self.__exit__()  # A pool that failed to start a thread may still run the share.
+            return once
+        return finish
 
 
 def _default_count() -> int:

@@ -1,0 +1,121 @@
+"""Tables, columns of lists and tensors give the numbers that they hold."""
+
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from solver import solve
+from solver._base.checks import as_number, as_vector
+from solver._base.labels import encode_labels
+from solver._base.matrix import as_matrix
+from solver._base.tables import check_names, column_names
+
+VALUES = np.arange(12.0).reshape(4, 3) / 4
+LIST_TYPES = {
+    "list": pa.list_,
+    "large list": pa.large_list,
+    "fixed list": lambda kind: pa.list_(kind, 3),
+}
+HOLDERS = {
+    "arrow": lambda table: table,
+    "arrow batch": lambda table: table.combine_chunks().to_batches()[0],
+    "pandas": lambda table: table.to_pandas(),
+    "pandas on arrow": lambda table: table.to_pandas(types_mapper=pd.ArrowDtype),
+    "polars": pl.from_arrow,
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.parametrize("list_type", LIST_TYPES)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_column_of_lists_is_a_matrix(holder, list_type, dtype):
+    kind = LIST_TYPES[list_type](pa.from_numpy_dtype(dtype))
+    lists = pa.array([VALUES[0].astype(dtype), *VALUES.astype(dtype)], kind)
+    column = pa.chunked_array([lists[1:3], lists[3:]])
+    money = [Decimal(cents) / 100 for cents in range(4)]
+    table = HOLDERS[holder](pa.table({"money": money, "e": column, "flag": [True, False] * 2}))
+    assert_array_equal(as_matrix(table["e"]), VALUES)
+    assert as_matrix(table["e"]).itemsize <= 4
+    assert_array_equal(as_matrix(table), np.c_[np.arange(4) / 100, VALUES, [1, 0, 1, 0]])
+    assert column_names(table) == ("money", "e[0]", "e[1]", "e[2]", "flag")
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.parametrize(
+    ("lists", "message"),
+    [
+        ([[1.0, 2.0], [1.0]], "lists of one length, but has 2 entries at first and 1 at row 1"),
+        ([[1.0, 2.0], None], "missing value at row 1"),
+        ([None, [1.0, 2.0]], "missing value at row 0"),
+        ([[1.0, 2.0], [1.0, None]], r"missing value at row 1, column 1 \('e\[1\]'\)"),
+        ([["a"], ["b"]], "must hold real numbers"),
+        ([{"a": 1}, {"a": 2}], "must hold real numbers"),
+    ],
+)
+def test_lists_that_make_no_matrix(holder, lists, message):
+    with pytest.raises((TypeError, ValueError), match=f"^features .*{message}"):
+        solve(HOLDERS[holder](pa.table({"e": lists})), [0, 1], 1.0)
+
+
+def test_names_may_repeat():
+    frame = pd.DataFrame(VALUES, columns=["a", "a", "b"]).astype({"b": "Float32"})
+    for table in (frame, pa.Table.from_arrays(list(VALUES.T), ["a", "a", "b"])):
+        assert_array_equal(as_matrix(table), VALUES)
+        assert column_names(table) == ("a", "a", "b")
+
+
+def test_a_lazy_table_must_be_collected():
+    with pytest.raises(TypeError, match=r"features is a lazy table.*collect"):
+        as_matrix(pl.LazyFrame(VALUES))
+
+
+@pytest.mark.parametrize(
+    ("fitted", "given"), [((0, 1), ("a", "b")), (("a", "b"), (0, 1)), ((5, 6), ("5", "6"))]
+)
+def test_names_that_pass(fitted, given):
+    assert check_names(fitted, given) is None
+
+
+@pytest.mark.parametrize(
+    ("fitted", "given"), [((0, 1), (1, 0)), ((0, 1), ("1", "0")), (("a", "b"), ("a", "c"))]
+)
+def test_names_that_are_refused(fitted, given):
+    with pytest.raises(ValueError, match="must have the column names seen in fitting"):
+        check_names(fitted, given)
+
+
+@pytest.mark.parametrize(("fitted", "given"), [((0, 1), (1, 2)), (("a", "b"), (7, 8))])
+def test_other_numbers_as_names_get_a_warning(fitted, given):
+    with pytest.warns(UserWarning, match="read by position"):
+        check_names(fitted, given)
+
+
+def test_float64_is_not_copied_where_it_is_also_longdouble(monkeypatch):
+    matrix = sparse.csr_array(VALUES)
+    monkeypatch.setattr(np, "longdouble", np.float64)
+    assert np.shares_memory(as_matrix(matrix).data, matrix.data)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64"])
+def test_tensors_that_require_a_gradient(dtype):
+    torch = pytest.importorskip("torch")
+    tensor = torch.tensor(VALUES, dtype=getattr(torch, dtype), requires_grad=True)
+    for features in (tensor, list(tensor), [list(row) for row in tensor]):
+        assert_array_equal(as_matrix(features), VALUES)
+    assert_array_equal(as_vector(tensor[:, 1], "x"), VALUES[:, 1])
+    assert encode_labels(tensor[0], "x")[0] == [0, 0.25, 0.5]
+    assert as_number(tensor[0, 1], "x") == 0.25
+    assert np.shares_memory(as_matrix(tensor), as_matrix(tensor)) == (dtype != "bfloat16")
+
+
+def test_tensors_without_plain_values_are_named():
+    torch = pytest.importorskip("torch")
+    for tensor in (torch.eye(2, device="meta"), torch.eye(2).to_sparse()):
+        with pytest.raises(TypeError, match="features is a tensor that NumPy cannot hold"):
+            as_matrix(tensor)
