@@ -1,13 +1,9 @@
 """Learn when a model should abstain: a fast, certified solver of the SELE ranking objective."""
 
-from solver._api.loss import SeleRisk, sele_loss
-from solver._api.minimize import minimize
-from solver._api.reference import solve_reference
-from solver._api.solution import Solution
-from solver._api.solve import solve, solve_path
-from solver._optimize.result import ConvergenceWarning, Progress, Result, Status
+import importlib
+from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",
@@ -23,6 +19,47 @@ __all__ = [
     "solve_reference",
 ]
 
-# Pickles and tracebacks then use the public path, which stays valid when private modules move.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+# Each name is imported when first used, so a program that only serves never loads the compiler.
+_HOMES = {
+    "ConvergenceWarning": "solver._optimize.result",
+    "Progress": "solver._optimize.result",
+    "Result": "solver._optimize.result",
+    "SeleRisk": "solver._api.loss",
+    "Solution": "solver._api.solution",
+    "Status": "solver._optimize.result",
+    "minimize": "solver._api.minimize",
+    "sele_loss": "solver._api.loss",
+    "solve": "solver._api.solve",
+    "solve_path": "solver._api.solve",
+    "solve_reference": "solver._api.reference",
+}
+_SUBMODULES = ("integrations", "selective")
+# `dir` leaves these out, since `help` imports all that it lists, and fails on a missing extra.
+_SUBMODULES_WITH_EXTRAS = ("estimators", "plot")
+
+if TYPE_CHECKING:
+    from solver import estimators as estimators
+    from solver import integrations as integrations
+    from solver import plot as plot
+    from solver import selective as selective
+    from solver._api.loss import SeleRisk, sele_loss
+    from solver._api.minimize import minimize
+    from solver._api.reference import solve_reference
+    from solver._api.solution import Solution
+    from solver._api.solve import solve, solve_path
+    from solver._optimize.result import ConvergenceWarning, Progress, Result, Status
+else:  # Hidden from type checkers, which would then accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES + _SUBMODULES_WITH_EXTRAS:
+            return importlib.import_module(f"solver.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'solver' has no attribute {name!r}")
+        value = getattr(importlib.import_module(_HOMES[name]), name)
+        # Released pickles ask for their classes here, before they name anything private.
+        importlib.import_module("solver._released.core").accept_old_pickles(value)
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__, *_SUBMODULES})

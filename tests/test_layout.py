@@ -9,14 +9,18 @@ from pathlib import Path
 import pytest
 
 import solver
+from tests.public import PUBLIC_MODULES
 
 PACKAGE = Path(solver.__file__).parent
 BASE = {"_base"}
 # Each layer may import from itself and from those below it.
 LAYERS = [
-    {"__main__", "estimators", "integrations", "plot"},
+    {"__main__", "benchmark", "estimators", "integrations", "plot", "_released"},
+    {"guard"},
+    {"_learning"},
     {"__init__"},
     {"_api"},
+    {"_splitting"},
     {"_distributed"},
     {"_risk"},
     {"_optimize", "selective"},
@@ -44,6 +48,8 @@ def imports(module):
             assert node.level == 0, f"{module} has a relative import"
             members = (f"{node.module}.{alias.name}" for alias in node.names)
             found |= {member if member in MODULES else node.module for member in members}
+    if module == "solver":  # It names its submodules for type checkers, and loads none.
+        found -= set(PUBLIC_MODULES)
     return found & MODULES.keys()
 
 
@@ -74,9 +80,12 @@ def test_layer_knows_nothing_of_the_others(name):
 
 def test_public_modules():
     public = {name for name in MODULES if "._" not in name}
-    suffixes = ["", ".estimators", ".plot", ".selective", ".integrations"]
-    suffixes += [".integrations.boosting", ".integrations.torch"]
-    assert public == {f"solver{suffix}" for suffix in suffixes}
+    assert public == set(PUBLIC_MODULES)
+
+
+def test_only_the_entry_points_know_of_old_pickles():
+    users = {a for a in MODULES for b in imports(a) if unit(b) == "_released" != unit(a)}
+    assert users == {"solver.estimators"}
 
 
 def test_import_loads_no_extra():

@@ -9,6 +9,9 @@ with needs_extra("sklearn", "solver.estimators"):
     from solver.estimators._scorer import neg_aurc_scorer
     from solver.estimators._scores import FallbackWarning
 
+# Last, since it refers to the classes above.
+import solver._released.estimators  # noqa: F401
+
 __all__ = [
     "FallbackWarning",
     "SelectiveClassifier",
