@@ -16,7 +16,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from solver._base.checks import Floats
 from solver._base.jit import kernel
-from solver.estimators._progress import track
+from solver._learning.progress import track
 
 # Trees come in threes, and each row is left out of at least one tree of every three.
 _GROUPS, _GROUP_SIZE = 34, 3

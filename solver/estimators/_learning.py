@@ -9,12 +9,13 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import Parallel, delayed
 
+from solver._learning.folds import RowIndices, Split, folds
+from solver._learning.progress import track
 from solver.estimators._outputs import Outputs
-from solver.estimators._progress import track
 from solver.estimators._rows import take_rows
-from solver.estimators._sample import Settings
+from solver.estimators._sample import ScoreOptions
 from solver.estimators._scores import Score, fit_score
-from solver.estimators._splits import Rows, Split, class_folds, folds
+from solver.estimators._splits import class_folds
 from solver.estimators._target import Target
 from solver.estimators._tasks import Classification, Task
 
@@ -25,7 +26,7 @@ class Plan:
 
     task: Task
     target: Target
-    settings: Settings
+    options: ScoreOptions
     n_folds: int
     calibration_share: float
 
@@ -59,7 +60,7 @@ def learn_score(estimator: Any, model: Any, X: Any, y: NDArray[Any], plan: Plan)
         X,
         outputs.numbered_within(classes),
         losses,
-        plan.settings,
+        plan.options,
         per_prediction=isinstance(task, Classification),
         task=known,
         targets=known.encode(y),
@@ -67,23 +68,23 @@ def learn_score(estimator: Any, model: Any, X: Any, y: NDArray[Any], plan: Plan)
     return replace(score, classes=classes)
 
 
-def _cross_fit(estimator: Any, X: Any, y: NDArray[Any], plan: Plan) -> tuple[Rows, Outputs]:
+def _cross_fit(estimator: Any, X: Any, y: NDArray[Any], plan: Plan) -> tuple[RowIndices, Outputs]:
     """Return rows, and for each the outputs of a clone that was fitted without it."""
-    task, settings, n_folds = plan.task, plan.settings, plan.n_folds
+    task, options, n_folds = plan.task, plan.options, plan.n_folds
     if isinstance(task, Classification):
-        splits = class_folds(task.encode(y), n_folds, settings.rng)
+        splits = class_folds(task.encode(y), n_folds, options.rng)
     else:
-        splits = folds(np.zeros(len(y)), n_folds, settings.rng) if len(y) > 1 else []
+        splits = folds(np.zeros(len(y)), n_folds, options.rng) if len(y) > 1 else []
     if not splits:
         raise ValueError(
             f"X has too few rows (n_samples={len(y)}), or y too few of each class, to measure "
             "the estimator's losses on rows that it was not fitted on"
         )
-    pieces = Parallel(n_jobs=settings.n_jobs, return_as="generator")(
+    pieces = Parallel(n_jobs=options.n_jobs, return_as="generator")(
         delayed(_held_out_outputs)(estimator, X, y, task, split) for split in splits
     )
     outputs = Outputs.concatenate(
-        list(track(pieces, "cross-fitting", settings.verbose, len(splits)))
+        list(track(pieces, "cross-fitting", options.verbose, len(splits)))
     )
     return np.concatenate([test for _, test in splits]), outputs
 

@@ -13,10 +13,10 @@ from solver import Solution
 from solver._base.checks import Floats
 from solver._base.extras import needs_extra
 from solver._base.labels import Codes
-from solver.estimators._alpha import choose_alpha
-from solver.estimators._progress import track
+from solver._learning.choosing_c import WIDE_GRID, RankingRows, choose_C
+from solver._learning.folds import RowIndices, Split
+from solver._learning.progress import track
 from solver.estimators._rows import chunks
-from solver.estimators._splits import Rows, Split
 from solver.selective import aurc
 
 with needs_extra("torch", "score_model='mlp'"):
@@ -54,7 +54,7 @@ class MlpScore:
     last_layer: Solution
     alpha: float
     validation_aurc: float
-    validation_rows: Rows
+    validation_rows: RowIndices
 
     def uncertainty(self, features: NDArray[Any], predictions: Codes | None = None) -> Floats:
         """Return each row's score; it is infinite for a label that fitting did not see."""
@@ -98,11 +98,10 @@ def fit_mlp(
 
     hidden = _hidden(layers, features, np.float32)
     splits = [(training[:_MAX_SAMPLE_ROWS], validation)]
-    choice = choose_alpha(
-        hidden, losses, predictions, splits, alpha=alpha, n_threads=n_threads, verbose=verbose
-    )
-    last_layer = choice.refit(hidden, losses, predictions, n_threads)
-    return MlpScore(layers, last_layer, choice.alpha, choice.validation_aurc, validation)
+    grid = WIDE_GRID if alpha is None else [alpha / (losses.mean() or 1.0)]
+    rows = RankingRows(hidden, losses, predictions)
+    choice = choose_C(rows, splits, grid, n_threads=n_threads, verbose=verbose)
+    return MlpScore(layers, choice.solution, alpha or choice.C, choice.validation_aurc, validation)
 
 
 class _Network:
@@ -125,7 +124,7 @@ class _Network:
     def parameters(self) -> list[Tensor]:
         return [*itertools.chain.from_iterable(self._layers), self._outputs]
 
-    def scores(self, rows: Rows) -> Tensor:
+    def scores(self, rows: RowIndices) -> Tensor:
         index = torch.from_numpy(rows)
         hidden = self._inputs[index]
         for weights, biases in self._layers:
@@ -155,7 +154,8 @@ def _train(
     batch_rows = min(_BATCH_ROWS, len(training))
     interval = min(max(len(training) // batch_rows, _MIN_CHECK_STEPS), _MAX_CHECK_STEPS)
     best_area, best_check, best_layers = math.inf, 0, network.copy_hidden_layers()
-    for check in track(range(_MAX_STEPS // interval), "training the network", verbose):
+    n_checks = _MAX_STEPS // interval
+    for check in track(range(n_checks), "training the network", verbose, n_checks):
         for step in range(check * interval, (check + 1) * interval):
             rows = rng.choice(training, batch_rows, replace=False)
             optimizer.param_groups[0]["lr"] = _learning_rate(step)

@@ -11,13 +11,13 @@ from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from solver._base.checks import Floats
+from solver._learning.folds import folds
+from solver._learning.progress import track
 from solver.estimators._features import side_by_side
 from solver.estimators._forest import Forest, grow_forest
 from solver.estimators._outputs import Outputs
-from solver.estimators._progress import track
 from solver.estimators._rows import chunks
-from solver.estimators._sample import Sample, Settings
-from solver.estimators._splits import folds
+from solver.estimators._sample import Sample, ScoreOptions
 
 _MAX_SPARSE_COLUMNS = 2000
 _MAX_LATER_COLUMNS = 64
@@ -33,21 +33,21 @@ class Opinions:
     the loss where there is none. The booster finds regions where the loss itself is high.
     """
 
-    def fit_transform(self, sample: Sample, settings: Settings) -> Floats:
+    def fit_transform(self, sample: Sample, options: ScoreOptions) -> Floats:
         self._task = sample.task
         self._said = _Tamed(_said(sample.outputs))
         self._sparse_columns = _commonest_columns(sample.features)
         features, outputs = self._readable(sample.features), sample.outputs
         first = self._first_input(features, outputs)
-        self._first, first_opinion = self._grow(first, sample, settings)
+        self._first, first_opinion = self._grow(first, sample, options)
         ranked = np.argsort(-self._first.importances[: features.shape[1]], kind="stable")
         self._useful = np.sort(ranked[:_MAX_LATER_COLUMNS])
         context = self._context(features, outputs)
         self._second, opinion = None, first_opinion
         if self._task is not None:
-            self._second, second_opinion = self._grow(context, sample, settings)
+            self._second, second_opinion = self._grow(context, sample, options)
             opinion = np.hstack([first_opinion, second_opinion])
-        self._boosters, boosted = _boost(np.hstack([context, opinion]), sample.losses, settings)
+        self._boosters, boosted = _boost(np.hstack([context, opinion]), sample.losses, options)
         return np.column_stack([self._doubt(outputs), opinion, boosted])
 
     def transform(self, features: Any, outputs: Outputs) -> Floats:
@@ -62,14 +62,14 @@ class Opinions:
         boosted = np.mean([np.log(booster.predict(columns)) for booster in self._boosters], axis=0)
         return np.column_stack([self._doubt(outputs), opinion, boosted])
 
-    def _grow(self, features: Any, sample: Sample, settings: Settings) -> tuple[Forest, Floats]:
+    def _grow(self, features: Any, sample: Sample, options: ScoreOptions) -> tuple[Forest, Floats]:
         forest, answers = grow_forest(
             features,
             sample.losses / sample.losses.mean() if sample.targets is None else sample.targets,
-            settings.rng,
+            options.rng,
             leaf_size=_LOSS_LEAF_SIZE if sample.targets is None else 1,
-            n_jobs=settings.n_jobs,
-            verbose=settings.verbose,
+            n_jobs=options.n_jobs,
+            verbose=options.verbose,
         )
         predictions, pieces = sample.outputs.predictions, chunks(len(answers))
         return forest, np.vstack([self._judge(answers[rows], predictions[rows]) for rows in pieces])
@@ -138,14 +138,14 @@ def _commonest_columns(features: Any) -> NDArray[np.intp] | None:
     return np.sort(np.argsort(-features.getnnz(axis=0), kind="stable")[:_MAX_SPARSE_COLUMNS])
 
 
-def _boost(columns: Floats, losses: Floats, settings: Settings) -> tuple[list[Any], Floats]:
+def _boost(columns: Floats, losses: Floats, options: ScoreOptions) -> tuple[list[Any], Floats]:
     """Return one booster for each fold, and the log of the loss that they expect out of fold."""
     # The unit in which real losses are as noisy as counts; 0/1 losses stay as they are.
     relative = losses / losses.max()
     counts = relative * (relative.sum() / np.square(relative).sum())
     boosters, expected = [], np.empty(len(losses))
-    splits = folds(losses, _BOOSTER_FOLDS, settings.rng)
-    for train, test in track(splits, "boosting the losses", settings.verbose):
+    splits = folds(losses, _BOOSTER_FOLDS, options.rng)
+    for train, test in track(splits, "boosting the losses", options.verbose, len(splits)):
         booster = HistGradientBoostingRegressor(
             loss="poisson",
             max_iter=60,
@@ -154,7 +154,7 @@ def _boost(columns: Floats, losses: Floats, settings: Settings) -> tuple[list[An
             max_features=0.5,
             max_bins=63,
             early_stopping=False,
-            random_state=int(settings.rng.integers(2**32)),
+            random_state=int(options.rng.integers(2**32)),
         )
         boosters.append(booster.fit(columns[train], counts[train]))
         expected[test] = booster.predict(columns[test])

@@ -10,7 +10,7 @@ from solver._base.checks import Floats, as_losses
 from solver._base.labels import Codes, encode_labels, lookup_labels
 from solver.estimators._outputs import Outputs
 from solver.estimators._rows import as_rows, check_columns, check_numbers, count_rows
-from solver.estimators._sample import Settings
+from solver.estimators._sample import ScoreOptions
 from solver.estimators._scores import fit_score
 from solver.estimators._tasks import Regression
 from solver.selective import aurc
@@ -92,13 +92,13 @@ class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
         -------
         self
         """
-        settings = Settings.of(self)
+        options = ScoreOptions.of(self)
         X = as_rows(X)
         check_numbers(X)
         losses = as_losses(Regression.check_y(y, count_rows(X)), "y")
         labels, codes = _encode(predictions, len(losses))
         outputs = Outputs.without_confidence(codes)
-        score = fit_score(X, outputs, losses, settings, per_prediction=labels is not None)
+        score = fit_score(X, outputs, losses, options, per_prediction=labels is not None)
         check_columns(self, X, reset=True)
         self._labels, self._score = labels, score
         score.report_to(self)

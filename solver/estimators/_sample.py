@@ -1,4 +1,4 @@
-"""What a score learns from, and the settings that it learns with."""
+"""What a score learns from, and the options that it learns with."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +27,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Settings:
+class ScoreOptions:
     """The checked parameters that all three estimators share."""
 
     score_model: str
@@ -37,7 +37,7 @@ class Settings:
     verbose: bool
 
     @classmethod
-    def of(cls, estimator: Any) -> "Settings":
+    def of(cls, estimator: Any) -> "ScoreOptions":
         score_model, alpha, n_jobs = estimator.score_model, estimator.alpha, estimator.n_jobs
         if not isinstance(score_model, str) or score_model not in SCORE_MODELS:
             raise ValueError(f"score_model must be one of {SCORE_MODELS}, got {score_model!r}")
@@ -50,6 +50,9 @@ class Settings:
     @property
     def n_threads(self) -> int:
         return int(effective_n_jobs(self.n_jobs))
+
+
+Settings = ScoreOptions
 
 
 def as_generator(random_state: Any) -> np.random.Generator:

@@ -9,12 +9,12 @@ import numpy as np
 
 from solver._base.checks import Floats, caller_level
 from solver._base.labels import Codes
-from solver.estimators._alpha import WIDE_GRID, choose_alpha, validation_aurc
+from solver._learning.choosing_c import WIDE_GRID, RankingRows, choose_C
 from solver.estimators._features import FeatureEncoder
 from solver.estimators._maps import DenseMap, FeatureMap, LinearMap, QuadraticMap, StackMap
 from solver.estimators._outputs import Outputs
 from solver.estimators._rows import chunks, take_rows
-from solver.estimators._sample import Sample, Settings
+from solver.estimators._sample import Sample, ScoreOptions
 from solver.estimators._splits import count_errors, validation_splits
 from solver.estimators._tasks import Task
 from solver.selective import aurc
@@ -93,62 +93,56 @@ def fit_score(
     X: Any,
     outputs: Outputs,
     losses: Floats,
-    settings: Settings,
+    options: ScoreOptions,
     *,
     per_prediction: bool,
     task: Task | None = None,
     targets: Any = None,
 ) -> Score:
     """Learn a score from rows that the model was not fitted on, or fall back to the baseline."""
-    is_auto = settings.score_model == "auto"
+    is_auto = options.score_model == "auto"
     if is_auto and len(losses) > _MAX_ROWS_FOR_AUTO:
-        rows = np.sort(settings.rng.choice(len(losses), _MAX_ROWS_FOR_AUTO, replace=False))
+        rows = np.sort(options.rng.choice(len(losses), _MAX_ROWS_FOR_AUTO, replace=False))
         X, outputs, losses = take_rows(X, rows), outputs.take(rows), losses[rows]
         targets = None if targets is None else targets[rows]
-    if settings.score_model == "baseline" or not _enough_errors(losses, settings):
+    if options.score_model == "baseline" or not _enough_errors(losses, options):
         return baseline_score(outputs, losses)
     encoder = FeatureEncoder(X)
     sample = Sample(encoder.transform(X), outputs, losses, task, targets)
     if sample.features.shape[1] == 0 and (task is None or not is_auto):
         raise ValueError(
-            f"score_model={settings.score_model!r} finds no numbers, dates or strings in X"
+            f"score_model={options.score_model!r} finds no numbers, dates or strings in X"
         )
-    feature_map = _MAPS[settings.score_model]()
-    columns = feature_map.fit_transform(sample, settings)
+    feature_map = _MAPS[options.score_model]()
+    columns = feature_map.fit_transform(sample, options)
     per_prediction = per_prediction and not is_auto
     labels = outputs.predictions if per_prediction else None
-    fit_head = _fit_mlp if settings.score_model == "mlp" else _fit_linear
-    head, alpha, area, baseline_area = fit_head(columns, sample, labels, settings)
+    fit_head = _fit_mlp if options.score_model == "mlp" else _fit_linear
+    head, alpha, area, baseline_area = fit_head(columns, sample, labels, options)
     if is_auto and not _clearly_lower(area, baseline_area, count_errors(losses)):
         return Score(baseline_area, baseline_area)
     learned = _Learned(encoder, feature_map, head, per_prediction)
-    return Score(area, baseline_area, settings.score_model, alpha, learned)
+    return Score(area, baseline_area, options.score_model, alpha, learned)
 
 
 def _fit_linear(
-    columns: Any, sample: Sample, labels: Codes | None, settings: Settings
+    columns: Any, sample: Sample, labels: Codes | None, options: ScoreOptions
 ) -> tuple[_Head, float, float, float]:
     """Return the weights fitted on all rows, alpha, and its and the baseline's validation AURC."""
-    losses, n_threads = sample.losses, settings.n_threads
-    is_auto = settings.score_model == "auto"
-    splits = validation_splits(losses, settings.rng, cheap=is_auto)
-    choice = choose_alpha(
-        columns,
-        losses,
-        labels,
-        splits,
-        alpha=settings.alpha,
-        grid=_AUTO_GRID if is_auto else WIDE_GRID,
-        n_threads=n_threads,
-        verbose=settings.verbose,
-    )
-    solution = choice.refit(columns, losses, labels, n_threads)
-    baseline_area = validation_aurc(sample.outputs.baseline, losses, splits)
-    return solution, choice.alpha, choice.validation_aurc, baseline_area
+    losses, n_threads = sample.losses, options.n_threads
+    is_auto = options.score_model == "auto"
+    splits = validation_splits(losses, options.rng, cheap=is_auto)
+    grid = _AUTO_GRID if is_auto else WIDE_GRID
+    if options.alpha is not None:
+        grid = (options.alpha / losses.mean(),)
+    rows = RankingRows(columns, losses, labels)
+    choice = choose_C(rows, splits, grid, n_threads=n_threads, verbose=options.verbose)
+    baseline_area = np.mean([aurc(sample.outputs.baseline[r], losses[r]) for _, r in splits])
+    return choice.solution, options.alpha or choice.C, choice.validation_aurc, float(baseline_area)
 
 
 def _fit_mlp(
-    columns: Any, sample: Sample, labels: Codes | None, settings: Settings
+    columns: Any, sample: Sample, labels: Codes | None, options: ScoreOptions
 ) -> tuple[_Head, float, float, float]:
     from solver.estimators._mlp import fit_mlp  # Needs PyTorch.
 
@@ -156,10 +150,10 @@ def _fit_mlp(
         columns,
         sample.losses,
         labels,
-        alpha=settings.alpha,
-        random_state=settings.rng,
-        n_threads=settings.n_threads,
-        verbose=settings.verbose,
+        alpha=options.alpha,
+        random_state=options.rng,
+        n_threads=options.n_threads,
+        verbose=options.verbose,
     )
     rows = network.validation_rows
     baseline_area = aurc(sample.outputs.baseline[rows], sample.losses[rows])
@@ -171,13 +165,13 @@ def _clearly_lower(area: float, baseline_area: float, n_errors: int) -> bool:
     return area < baseline_area * (1 - _CHANCE_GAIN / math.sqrt(n_errors))
 
 
-def _enough_errors(losses: Floats, settings: Settings) -> bool:
-    needed = _MIN_ERRORS_FOR_AUTO if settings.score_model == "auto" else _MIN_ERRORS
+def _enough_errors(losses: Floats, options: ScoreOptions) -> bool:
+    needed = _MIN_ERRORS_FOR_AUTO if options.score_model == "auto" else _MIN_ERRORS
     found = count_errors(losses)
     if found < needed:
         warnings.warn(
             f"Too few errors to learn from: in {len(losses)} rows only {found} losses stand out "
-            f"from the rest, and score_model={settings.score_model!r} needs {needed}. Falling "
+            f"from the rest, and score_model={options.score_model!r} needs {needed}. Falling "
             "back to the baseline. Pass more rows, and none that the model was fitted on.",
             FallbackWarning,
             stacklevel=caller_level(),

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from solver._base.checks import Floats, as_integer, as_number
 from solver.estimators._learning import Plan, fit_model, is_frozen, learn_score
 from solver.estimators._rows import as_rows, check_columns, count_rows, draw_for_rows, take_rows
-from solver.estimators._sample import Settings, as_generator
+from solver.estimators._sample import ScoreOptions, as_generator
 from solver.estimators._scores import Score, baseline_score
 from solver.estimators._splits import hold_out
 from solver.estimators._target import ACCEPT_ALL, Target
@@ -43,13 +43,13 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         -------
         self
         """
-        settings = Settings.of(self)
+        options = ScoreOptions.of(self)
         n_folds = as_integer(self.cv, "cv", at_least=2)
         share = self._calibration_share()
         self._check_estimator()
         X = as_rows(X)
         task, y = self._new_task(y, count_rows(X))
-        plan = Plan(task, Target.of(self, task, y), settings, n_folds, share)
+        plan = Plan(task, Target.of(self, task, y), options, n_folds, share)
         if plan.target.is_set:
             model, score, rule = self._fit_with_rule(X, y, plan)
         else:
@@ -59,8 +59,8 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         check_columns(self, X, reset=True)
         self.estimator_, self.rule_, self._task, self._score = model, rule, task, score
         self._target = plan.target
-        self._learned_from = None if self._learns_nothing(settings) else _fingerprint(X, y)
-        self._tie_seed = int(settings.rng.integers(2**63))
+        self._learned_from = None if self._learns_nothing(options) else _fingerprint(X, y)
+        self._tie_seed = int(options.rng.integers(2**63))
         score.report_to(self)
         return self
 
@@ -139,16 +139,16 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         return tags
 
     def _fit_with_rule(self, X: Any, y: NDArray[Any], plan: Plan) -> tuple[Any, Score, Rule]:
-        task, settings = plan.task, plan.settings
+        task, options = plan.task, plan.options
         model, score = self.estimator, None
-        if not self._learns_nothing(settings):
+        if not self._learns_nothing(options):
             classes = None
             if isinstance(task, Classification) and not is_frozen(model):
                 classes = task.encode(y)
-            learning, calibration = hold_out(len(y), plan.calibration_share, settings.rng, classes)
+            learning, calibration = hold_out(len(y), plan.calibration_share, options.rng, classes)
             X_learning, y_learning = take_rows(X, learning), y[learning]
             model = fit_model(self.estimator, X_learning, y_learning)
-            if settings.score_model != "baseline":
+            if options.score_model != "baseline":
                 score = learn_score(self.estimator, model, X_learning, y_learning, plan)
             X, y = take_rows(X, calibration), y[calibration]
         outputs = task.read(model, X)
@@ -156,8 +156,8 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         score = score or baseline_score(outputs, losses)
         return model, score, plan.target.rule(score.uncertainty(X, outputs), losses)
 
-    def _learns_nothing(self, settings: Settings) -> bool:
-        return is_frozen(self.estimator) and settings.score_model == "baseline"
+    def _learns_nothing(self, options: ScoreOptions) -> bool:
+        return is_frozen(self.estimator) and options.score_model == "baseline"
 
     def _calibration_share(self) -> float:
         if self.calibration_size is None:

@@ -1,16 +1,12 @@
 """Which rows fit the model, which validate the score, and which are kept for the rule."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from solver._base.checks import Floats
 from solver._base.labels import Codes
-
-Rows = NDArray[np.intp]
-Split = tuple[Rows, Rows]
+from solver._learning.folds import Split, folds
 
 _VALIDATION_FOLDS = 4
 # With this many errors in it, a single validation fold is steady enough.
@@ -36,14 +32,6 @@ def hold_out(
             "to learn from some and set the rule on others"
         )
     return np.sort(order[:n_learning]), np.sort(order[n_learning:])
-
-
-def folds(strata: NDArray[Any], n_folds: int, rng: np.random.Generator) -> list[Split]:
-    """Return (training rows, test rows) pairs that spread each stratum evenly over the folds."""
-    shuffled = rng.permutation(len(strata))
-    fold = np.empty(len(strata), dtype=np.intp)
-    fold[shuffled[np.argsort(strata[shuffled], kind="stable")]] = np.arange(len(strata)) % n_folds
-    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
 
 
 def class_folds(classes: Codes, n_folds: int, rng: np.random.Generator) -> list[Split]:

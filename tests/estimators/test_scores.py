@@ -20,7 +20,6 @@ from solver.estimators import (
     _scores,
     neg_aurc_scorer,
 )
-from solver.estimators._alpha import choose_alpha
 from solver.estimators._forest import grow_forest
 from solver.selective import aurc
 from tests.estimators.problems import Echo, echo_rows, frozen_logistic, noisy_region, uneven_noise
@@ -151,16 +150,3 @@ def test_leaves_of_equal_rows_sample_their_labels():
     labels = (np.arange(200) < 60).astype(int)
     forest, _ = grow_forest(np.zeros((200, 1)), labels, np.random.default_rng(0))
     assert forest.answers(np.zeros((1, 1))).mean() == pytest.approx(0.3, abs=0.12)
-
-
-def test_alpha_is_weakened_where_validation_asks_for_it():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(600, 1)) + 0.1 * rng.normal(size=(600, 2))
-    losses = (X[:, 0] - X[:, 1] + 0.02 * X[:, 0] > 0.1).astype(float)
-    splits = [(np.arange(400), np.arange(400, 600))]
-    choice = choose_alpha(X, losses, None, splits)
-    strong = choose_alpha(X, losses, None, splits, alpha=10.0)
-    assert strong.alpha == 10.0
-    assert choice.alpha < 0.01
-    assert choice.validation_aurc == aurc(X[400:] @ choice.theta, losses[400:])
-    assert choice.validation_aurc < strong.validation_aurc

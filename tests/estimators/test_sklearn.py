@@ -116,7 +116,7 @@ def test_progress_bars_only_on_request(verbose, capsys):
     printed = capsys.readouterr()
     assert printed.out == ""
     assert bool(printed.err) == verbose
-    for stage in ("cross-fitting", "growing trees", "boosting the losses", "choosing alpha"):
+    for stage in ("cross-fitting", "growing trees", "boosting the losses", "choosing the"):
         assert (stage in printed.err) == verbose
 
 

@@ -1,0 +1,115 @@
+"""Choosing the regularization of a SELE score on validation rows."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from solver._api.solution import Solution
+from solver._api.solve import solve
+from solver._base.checks import Floats
+from solver._base.labels import Codes
+from solver._learning.folds import RowIndices, Split
+from solver._learning.progress import track
+from solver.selective import aurc
+
+# In units of the mean loss, since scaling the losses and C together changes nothing.
+WIDE_GRID = tuple(10.0 ** np.arange(1.0, -5.1, -0.5))
+# A small C costs the most, so the path ends after this many steps that are worse than the best.
+# More patience buys a chance at a second dip with the slowest solves of the path.
+_PATIENCE = 3
+# A ranking settles long before the objective does, so more accuracy would only cost time.
+_TOL = 1e-3
+_TRIAL_ITERATIONS = 300
+
+
+@dataclass(frozen=True)
+class RankingRows:
+    """The arguments of `solve` that have one entry for each row. Features are standardized."""
+
+    features: Any
+    losses: Floats
+    predictions: Codes | None = None
+    sample_weight: Floats | None = None
+    offset: Floats | None = None
+
+    def take(self, rows: RowIndices) -> "RankingRows":
+        return RankingRows(**{name: values[rows] for name, values in self.arguments().items()})
+
+    def arguments(self) -> dict[str, Any]:
+        named = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: values for name, values in named.items() if values is not None}
+
+    def aurc_of(self, solution: Solution) -> float:
+        given = self.arguments()
+        offset = {name: given[name] for name in given.keys() & {"offset"}}
+        weights = {name: given[name] for name in given.keys() & {"sample_weight"}}
+        uncertainty = solution.uncertainty(self.features, self.predictions, **offset)
+        return aurc(uncertainty, self.losses, **weights)
+
+
+class Choice(NamedTuple):
+    """The best C, and the score that it gives on all rows."""
+
+    C: float
+    solution: Solution
+    #: The mean over the splits. It is optimistic, as the least of several.
+    validation_aurc: float
+
+
+def choose_C(
+    rows: RankingRows,
+    splits: Sequence[Split],
+    grid: Sequence[float] = WIDE_GRID,
+    *,
+    verbose: bool = False,
+    **options: Any,
+) -> Choice:
+    """Walk from strong to weak regularization, and fit the C that validates best on all rows.
+
+    `grid` descends, in units of the mean loss. `options` go to `solve`.
+    """
+    unit = float(np.average(rows.losses, weights=rows.sample_weight)) or 1.0
+    Cs = [unit * value for value in grid]
+    paths = [_trials(rows.take(training), Cs, options) for training, _ in splits]
+    validation = [rows.take(held_out) for _, held_out in splits]
+    best_area, best_C, warm_start, worse_steps = np.inf, Cs[0], None, 0
+    for C in track(Cs, "choosing the regularization", verbose, len(Cs)):
+        trials = [next(path) for path in paths]
+        area = float(np.mean(list(map(RankingRows.aurc_of, validation, trials))))
+        if area < best_area:
+            best_area, best_C, warm_start, worse_steps = area, C, trials[0].theta, 0
+        elif area > best_area:
+            worse_steps += 1
+            if worse_steps == _PATIENCE:
+                break
+    if not _has_every_label(rows.predictions, splits[0][0]):
+        warm_start = None
+    return Choice(best_C, fit_at_C(rows, best_C, theta0=warm_start, **options), best_area)
+
+
+def fit_at_C(rows: RankingRows, C: float, **options: Any) -> Solution:
+    """Return the score for this C, solved as accurately as a ranking needs."""
+    return solve(C=C, tol=_TOL, **rows.arguments(), **options)
+
+
+def _trials(rows: RankingRows, Cs: Sequence[float], options: dict[str, Any]) -> Iterator[Solution]:
+    theta = None
+    for C in Cs:
+        iterations = itertools.count(1)
+
+        def stop_quietly(_record: object, iterations: Iterator[int] = iterations) -> None:
+            # Validation judges a trial, so one that is cut short deserves no warning.
+            if next(iterations) >= _TRIAL_ITERATIONS:
+                raise StopIteration
+
+        solution = fit_at_C(rows, C, theta0=theta, callback=stop_quietly, **options)
+        theta = solution.theta
+        yield solution
+
+
+def _has_every_label(predictions: Codes | None, rows: RowIndices) -> bool:
+    """Whether weights that were fitted on `rows` have a block for each label."""
+    return predictions is None or bool(np.isin(predictions, predictions[rows]).all())
