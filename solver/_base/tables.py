@@ -163,7 +163,8 @@ def check_names(fitted: Names | None, given: Names | None, name: str = "features
 
 def is_list(value: Any) -> bool:
     """Whether one cell holds several values: a list, a tuple, an array or a tensor."""
-    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    is_array = hasattr(value, "__array__") and getattr(value, "ndim", 0) > 0
+    return is_array or isinstance(value, list | tuple)
 
 
 def holds_lists(values: NDArray[Any]) -> bool:

@@ -16,7 +16,7 @@ def without_tensors(values: Any, name: str) -> Any:
     """
     if is_tensor(values):
         try:
-            return widened(values.detach()).numpy(force=True)
+            return (values.detach().float() if is_narrow(values) else values).numpy(force=True)
         except (TypeError, RuntimeError) as error:  # Such as a sparse or quantized tensor.
             raise TypeError(f"{name} is a tensor that NumPy cannot hold: {error}") from error
     if isinstance(values, list | tuple) and _starts_with_tensor(values):
@@ -24,10 +24,10 @@ def without_tensors(values: Any, name: str) -> Any:
     return values
 
 
-def widened(tensor: Any) -> Any:
-    """Return bfloat16 and 8-bit floats, which NumPy lacks, as the same values in float32."""
-    is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
-    return tensor.float() if is_narrow and tensor.dtype != sys.modules["torch"].half else tensor
+def is_narrow(tensor: Any) -> bool:
+    """Whether it is bfloat16 or an 8-bit float, which NumPy lacks and float32 holds exactly."""
+    is_half = tensor.dtype == sys.modules["torch"].half
+    return bool(tensor.is_floating_point() and tensor.element_size() < 4 and not is_half)
 
 
 def _starts_with_tensor(values: Any) -> bool:

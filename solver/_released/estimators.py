@@ -6,9 +6,12 @@
 from collections.abc import Callable
 
 from solver._released import State, keep_path, keep_state
+from solver.estimators._maps import IdentityMap
 
 # A path in the pickles of 0.1, and the class or function that it stands for today.
-_MOVED: dict[str, object] = {}
+_MOVED: dict[str, object] = {
+    "solver.estimators._maps.LinearMap": IdentityMap,
+}
 # A class of today, and what turns its attributes of 0.1 into today's.
 _CHANGED: dict[type, Callable[[State], State]] = {}
 

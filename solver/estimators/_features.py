@@ -4,22 +4,33 @@ The encoding is unsupervised and separate from the user's pipeline, whose steps 
 targets of the rows that the score learns from.
 """
 
+import itertools
 import numbers
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
+from sklearn import config_context
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
-from sklearn.utils import _safe_indexing
 
 from solver._base.checks import Floats, is_missing
+from solver._base.errors import describe_column, warn
+from solver._base.tables import Column, Table
+from solver.estimators._columns import (
+    as_floats,
+    columns_of,
+    holds_numbers,
+    holds_strings,
+    is_rectangular,
+    list_length,
+    lists_as_floats,
+)
 from solver.estimators._rows import count_rows
 
-Column = NDArray[Any]
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 # Sparse input up to this width costs little as a dense matrix, and can then be centred.
 _NARROW = 64
@@ -30,40 +41,75 @@ _LARGEST_VALUE = 1e150
 _LARGEST_Z_SCORE = 1e6
 
 
-class FeatureEncoder:
-    """Turns arrays, sparse matrices, data frames and documents into finite, scaled numbers.
+def with_array_output(method: Method) -> Method:
+    """Have our own transformers return arrays, whatever the user's are set to return."""
+    wrapped: Method = config_context(transform_output="default")(method)
+    return wrapped
 
-    Columns that hold neither numbers, dates nor strings are left out.
+
+class FeatureEncoder:
+    """Turns arrays, sparse matrices, tables and documents into finite, scaled numbers.
+
+    Columns that hold no numbers, times, strings or equally long lists of numbers are left out,
+    with a warning.
     """
 
+    #: The length of the lists in those numeric columns that hold lists.
+    _lengths: Mapping[int, int] = {}
+
+    @with_array_output
     def __init__(self, X: Any) -> None:
         self._sparse_scaler = None
         if sparse.issparse(X) and X.shape[1] > _NARROW:
             self._sparse_scaler = MaxAbsScaler().fit(_finite_csr(X))
             return
-        self._is_ragged = isinstance(X, list | tuple) and not _is_rectangular(X)
-        columns = _columns(X, self._is_ragged)
+        self._is_ragged = isinstance(X, list | tuple) and not is_rectangular(X)
+        columns = columns_of(X, self._is_ragged)
         self._n_columns = len(columns)
-        kinds = [_kind(column) for column in columns]
-        self._numeric = [j for j, kind in enumerate(kinds) if kind == "numbers"]
-        self._numbers = _Numbers([columns[j] for j in self._numeric]) if self._numeric else None
-        self._strings = {
-            j: _string_encoder(columns[j]) for j, kind in enumerate(kinds) if kind == "strings"
-        }
+        self._numeric: list[int] = []
+        self._strings = {}
+        lengths, left_out = {}, []
+        for j, column in enumerate(columns):
+            if not column.is_categorical and holds_numbers(column.values):
+                self._numeric.append(j)
+            elif column.is_categorical or holds_strings(column.values):
+                self._strings[j] = _string_encoder(_as_strings(column))
+            elif length := list_length(column.values):
+                self._numeric.append(j)
+                lengths[j] = length
+            else:
+                left_out.append(j)
+        self._lengths = lengths
+        self._numbers = _Numbers(self._numeric_matrix(columns)) if self._numeric else None
+        if left_out:
+            _warn_of_left_out(X, left_out)
 
+    @with_array_output
     def transform(self, X: Any) -> Any:
         """Return a dense array, or a CSR matrix for wide sparse input and for text."""
         if self._sparse_scaler is not None:
             scaled = self._sparse_scaler.transform(_finite_csr(X))
             np.clip(scaled.data, -_LARGEST_Z_SCORE, _LARGEST_Z_SCORE, out=scaled.data)
             return scaled
-        columns = _columns(X, self._is_ragged)
+        columns = columns_of(X, self._is_ragged)
         if len(columns) != self._n_columns:
             raise ValueError(f"X has {len(columns)} columns, but fitting saw {self._n_columns}")
         blocks = [encode(_as_strings(columns[j])) for j, encode in self._strings.items()]
         if self._numbers is not None:
-            blocks.insert(0, self._numbers([columns[j] for j in self._numeric]))
+            blocks.insert(0, self._numbers(self._numeric_matrix(columns)))
         return side_by_side(blocks) if blocks else np.empty((count_rows(X), 0))
+
+    def _numeric_matrix(self, columns: list[Column]) -> Floats:
+        """Return the numeric columns as floats, with NaN for whatever is not a finite number."""
+        bounds = np.cumsum([0, *(self._lengths.get(j, 1) for j in self._numeric)])
+        values = np.empty((len(columns[0].values), bounds[-1]))
+        for j, (start, stop) in zip(self._numeric, itertools.pairwise(bounds), strict=True):
+            if j in self._lengths:
+                values[:, start:stop] = lists_as_floats(columns[j].values, self._lengths[j])
+            else:
+                values[:, start] = as_floats(columns[j].values)
+        values[np.isinf(values)] = np.nan
+        return np.clip(values, -_LARGEST_VALUE, _LARGEST_VALUE, out=values)
 
 
 def side_by_side(blocks: list[Any]) -> Any:
@@ -76,15 +122,14 @@ def side_by_side(blocks: list[Any]) -> Any:
 class _Numbers:
     """Standardizes columns. A missing value becomes the mean, and sets a flag of its own."""
 
-    def __init__(self, columns: list[Column]) -> None:
-        values = _as_matrix(columns)
+    def __init__(self, values: Floats) -> None:
         missing = np.isnan(values)
         self._flagged = missing.any(axis=0)
         values[:, missing.all(axis=0)] = 0.0
         self._scaler = StandardScaler(copy=False).fit(values)
 
-    def __call__(self, columns: list[Column]) -> Floats:
-        values = self._scaler.transform(_as_matrix(columns))
+    def __call__(self, values: Floats) -> Floats:
+        values = self._scaler.transform(values)
         missing = np.isnan(values)
         values[missing] = 0.0
         np.clip(values, -_LARGEST_Z_SCORE, _LARGEST_Z_SCORE, out=values)
@@ -104,8 +149,7 @@ class _Categories:
         return flags
 
 
-def _string_encoder(column: Column) -> Callable[[list[str]], Any]:
-    strings = _as_strings(column)
+def _string_encoder(strings: list[str]) -> Callable[[list[str]], Any]:
     counts = Counter(strings)
     several_words = sum(len(value.split()) > 1 for value in counts)
     if len(counts) <= _MAX_CATEGORIES or 2 * several_words < len(counts):
@@ -115,79 +159,17 @@ def _string_encoder(column: Column) -> Callable[[list[str]], Any]:
     return encode
 
 
-class _Categorical(np.ndarray[Any, Any]):
-    """Marks a column whose data frame declares it categorical, even if it holds numbers."""
-
-
-def _columns(X: Any, is_ragged: bool) -> list[Column]:
-    if sparse.issparse(X):
-        X = X.toarray()
-    if hasattr(X, "columns"):
-        return [_from_series(_safe_indexing(X, j, axis=1)) for j in range(X.shape[1])]
-    if isinstance(X, list | tuple):
-        X = _from_list(X, is_ragged)
-    table = _from_series(X)
-    return list(table.reshape(len(table), -1).T)
-
-
-def _from_series(series: Any) -> Column:
-    if str(getattr(series, "dtype", "")) == "category":
-        return np.asarray(series, dtype=object).view(_Categorical)
-    return np.asarray(series)
-
-
-def _is_rectangular(rows: Any) -> bool:
-    if not all(isinstance(row, list | tuple | np.ndarray) for row in rows):
-        return False
-    return len({row.shape if isinstance(row, np.ndarray) else (len(row),) for row in rows}) == 1
-
-
-def _from_list(rows: Any, is_ragged: bool) -> Column:
-    """Keep each cell's own type, where NumPy would turn numbers beside strings into strings."""
-    if is_ragged or not _is_rectangular(rows):
-        return np.fromiter(rows, dtype=object, count=len(rows))
-    return np.array(rows, dtype=None if isinstance(rows[0], np.ndarray) else object)
-
-
-def _kind(column: Column) -> str | None:
-    if column.ndim > 1:  # A polars struct or array.
-        return None
-    if isinstance(column, _Categorical) or column.dtype.kind in "UST":
-        return "strings"
-    if column.dtype.kind in "biufmM":
-        return "numbers"
-    types = {type(value) for value in column if not is_missing(value)}
-    if all(issubclass(kind, numbers.Real | np.bool_) for kind in types):
-        return "numbers"
-    if all(issubclass(kind, str | bytes | numbers.Real) for kind in types):
-        return "strings"
-    return None
-
-
-def _as_matrix(columns: list[Column]) -> Floats:
-    """Return the columns as floats, with NaN for whatever is not a finite number."""
-    values = np.empty((len(columns[0]), len(columns)))
-    for j, column in enumerate(columns):
-        values[:, j] = _as_floats(column)
-    values[np.isinf(values)] = np.nan
-    return np.clip(values, -_LARGEST_VALUE, _LARGEST_VALUE, out=values)
-
-
-def _as_floats(column: Column) -> Any:
-    if column.dtype.kind in "mM":
-        since_epoch = column - np.datetime64(0, "s") if column.dtype.kind == "M" else column
-        return since_epoch / np.timedelta64(1, "s")
-    if column.dtype.kind in "biuf":
-        return column
-    values = column.tolist()
-    for row, value in enumerate(values):
-        if not isinstance(value, numbers.Real | np.bool_) and not is_missing(value):
-            raise TypeError(f"X has {value!r} at row {row}, in a column that held numbers in fit")
-    return [np.nan if is_missing(value) else value for value in values]
+def _warn_of_left_out(X: Any, columns: list[int]) -> None:
+    names = None if (table := Table.of(X, "X")) is None else table.names
+    warn(
+        f"The uncertainty score leaves out {', '.join(describe_column(j, names) for j in columns)} "
+        "of X. It reads numbers, dates, times, strings, categories and equally long lists of "
+        "numbers. Convert other columns to those, if they say where the model errs."
+    )
 
 
 def _as_strings(column: Column) -> list[str]:
-    return [_as_string(value) for value in column.tolist()]
+    return [_as_string(value) for value in column.values.tolist()]
 
 
 def _as_string(value: Any) -> str:

@@ -7,35 +7,39 @@ from scipy import sparse
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from solver._base.checks import Floats
+from solver.estimators._features import with_array_output
 from solver.estimators._opinions import Opinions
 from solver.estimators._outputs import Outputs
 from solver.estimators._rows import chunks
-from solver.estimators._sample import Sample, Settings
+from solver.estimators._sample import Sample, ScoreOptions
 
 _MAX_QUADRATIC_COLUMNS = 200
 _MAX_DENSE_BYTES = 4e9
 
 
 class FeatureMap(Protocol):
-    def fit_transform(self, sample: Sample, settings: Settings) -> Any: ...
+    def fit_transform(self, sample: Sample, settings: ScoreOptions) -> Any: ...
 
     def transform(self, features: Any, outputs: Outputs) -> Any: ...
 
 
-class LinearMap:
+class IdentityMap:
     """The encoded X itself."""
 
-    def fit_transform(self, sample: Sample, settings: Settings) -> Any:
+    def fit_transform(self, sample: Sample, settings: ScoreOptions) -> Any:
         return sample.features
 
     def transform(self, features: Any, outputs: Outputs) -> Any:
         return features
 
 
+LinearMap = IdentityMap
+
+
 class DenseMap:
     """The encoded X as a dense array."""
 
-    def fit_transform(self, sample: Sample, settings: Settings) -> Any:
+    def fit_transform(self, sample: Sample, settings: ScoreOptions) -> Any:
         n_rows, width = sample.features.shape
         _check_size(n_rows, width, settings)
         return self.transform(sample.features, sample.outputs)
@@ -47,7 +51,8 @@ class DenseMap:
 class QuadraticMap:
     """The encoded X and all products of two of its columns, in float32."""
 
-    def fit_transform(self, sample: Sample, settings: Settings) -> Any:
+    @with_array_output
+    def fit_transform(self, sample: Sample, settings: ScoreOptions) -> Any:
         n_rows, width = sample.features.shape
         if width > _MAX_QUADRATIC_COLUMNS:
             raise ValueError(
@@ -62,6 +67,7 @@ class QuadraticMap:
             self._scaler.partial_fit(products[rows])
         return self._scaler.transform(products)
 
+    @with_array_output
     def transform(self, features: Any, outputs: Outputs) -> Any:
         return self._scaler.transform(_products(features))
 
@@ -69,11 +75,13 @@ class QuadraticMap:
 class StackMap:
     """The model's own doubt beside second opinions."""
 
-    def fit_transform(self, sample: Sample, settings: Settings) -> Floats:
+    @with_array_output
+    def fit_transform(self, sample: Sample, settings: ScoreOptions) -> Floats:
         self._opinions, self._scaler = Opinions(), StandardScaler()
         columns: Floats = self._scaler.fit_transform(self._opinions.fit_transform(sample, settings))
         return columns
 
+    @with_array_output
     def transform(self, features: Any, outputs: Outputs) -> Floats:
         columns: Floats = self._scaler.transform(self._opinions.transform(features, outputs))
         return columns
@@ -84,7 +92,7 @@ def _products(features: Any) -> Any:
     return PolynomialFeatures(2, include_bias=False).fit_transform(dense.astype(np.float32))
 
 
-def _check_size(n_rows: int, n_columns: int, settings: Settings) -> None:
+def _check_size(n_rows: int, n_columns: int, settings: ScoreOptions) -> None:
     if 4 * n_rows * n_columns > _MAX_DENSE_BYTES:
         raise ValueError(
             f"score_model={settings.score_model!r} needs a dense {n_rows} x {n_columns} matrix, "

@@ -2,9 +2,10 @@
 
 import hashlib
 import itertools
+import math
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +14,30 @@ from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import validate_data
 
 from solver._base.checks import Floats, as_array
+from solver._base.errors import RowError, renumbered
+from solver._base.tables import Table, check_names
+from solver._base.tensors import is_narrow, is_tensor, without_tensors
 
+T = TypeVar("T")
+
+# Larger blocks save calls of the model and the score; smaller ones save memory. A block of
+# float64 takes 4 MB, and scoring holds about five copies of it.
+_BLOCK_ENTRIES = 2**19
 _CHUNK_ROWS = 8192
+_LEAST_BLOCK_ROWS = 32
 
 
-def as_rows(X: Any) -> Any:
-    """Return X in a form that can be indexed: itself, unless it is sparse or an odd array-like."""
+def as_rows(X: Any, model: Any = None) -> Any:
+    """Return X in a form that can be indexed: itself, unless it is sparse or an odd array-like.
+
+    A tensor loses its gradient, and bfloat16 becomes float32 unless `model` can read it.
+    """
+    if is_tensor(X):
+        X = X.detach()
+        if is_narrow(X) and not _can_read(model, X):
+            X = X.float()
+    if (table := Table.of(X, "X")) is not None:
+        X = table.native
     if sparse.issparse(X):
         X = X.tocsr()
     if X is None or isinstance(X, str | bytes | dict | set) or np.isscalar(X):
@@ -38,13 +57,37 @@ def count_rows(X: Any) -> int:
     return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
-def take_rows(X: Any, rows: NDArray[np.intp]) -> Any:
+def take_rows(X: Any, rows: NDArray[np.intp] | slice) -> Any:
+    if hasattr(X, "take") and hasattr(
+        X, "slice"
+    ):  # Arrow's, which older scikit-learn cannot index.
+        return X[rows] if isinstance(rows, slice) else X.take(rows)
     return _safe_indexing(X, rows)
 
 
-def chunks(n_rows: int) -> list[slice]:
-    """Return slices that bound the memory of work done row by row."""
-    return [slice(start, start + _CHUNK_ROWS) for start in range(0, n_rows, _CHUNK_ROWS)]
+def map_blocks(function: Callable[[Any, slice], T], X: Any, extra_width: int = 0) -> list[T]:
+    """Return `function(block, rows)` for blocks of X, so that no copy of all X is ever needed.
+
+    `extra_width` is how many more numbers a row the function holds. Errors name rows of X.
+    """
+    n_rows = count_rows(X)
+    if n_rows <= _LEAST_BLOCK_ROWS or len(blocks := chunks(n_rows, _width(X) + extra_width)) == 1:
+        return [function(X, slice(0, n_rows))]
+    can_slice = hasattr(X, "shape") or isinstance(X, list | tuple)
+    results = []
+    for rows in blocks:
+        block = take_rows(X, rows if can_slice else np.arange(rows.start, rows.stop))
+        try:
+            results.append(function(block, rows))
+        except RowError as error:
+            raise renumbered(error, rows.start) from None
+    return results
+
+
+def chunks(n_rows: int, width: int = 1) -> list[slice]:
+    """Return slices that bound the memory of work on `width` numbers a row."""
+    size = min(_CHUNK_ROWS, max(_LEAST_BLOCK_ROWS, _BLOCK_ENTRIES // max(width, 1)))
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
 def draw_for_rows(X: Any, seed: int) -> Floats:
@@ -70,15 +113,42 @@ def check_columns(estimator: Any, X: Any, *, reset: bool) -> None:
             f"X must be a table with {estimator.n_features_in_} columns, as it was in fit. "
             "Reshape your data: one row is X.reshape(1, -1)."
         )
+    # scikit-learn checks only names that are text, and only in some libraries' tables.
+    names = None if (table := Table.of(X, "X")) is None else table.names
+    if reset:
+        estimator._column_names = names
+    else:
+        check_names(getattr(estimator, "_column_names", None), names, "X")
 
 
 def check_numbers(X: Any) -> None:
     """Refuse a numeric X that is no table of real numbers, where no model of the user's would."""
+    if Table.of(X, "X") is not None:
+        return
+    X = without_tensors(X, "X")
     first = X[:1] if isinstance(X, list | tuple) else X
-    if not hasattr(X, "columns") and (
-        sparse.issparse(X) or np.asarray(first).dtype.kind in "biufc"
-    ):
+    if sparse.issparse(X) or np.asarray(first).dtype.kind in "biufc":
         check_array(X, accept_sparse=True, ensure_all_finite=False, allow_nd=True, input_name="X")
+
+
+def _can_read(model: Any, X: Any) -> bool:
+    try:
+        model.predict(X[:1])
+    except Exception:  # A model may refuse in any way, or not be fitted yet.
+        return False
+    return True
+
+
+def _width(X: Any) -> int:
+    """Return about how many numbers a row holds."""
+    if sparse.issparse(X):
+        return int(X.nnz // X.shape[0])
+    if (table := Table.of(X, "X")) is not None:
+        return len(table.names_of_numbers())
+    row = X[0] if isinstance(X, list | tuple) else None
+    if isinstance(row, list | tuple):
+        return len(row)
+    return int(math.prod(getattr(X, "shape", (1, *getattr(row, "shape", ())))[1:]))
 
 
 def _cells(X: Any) -> Iterator[Any]:
@@ -89,8 +159,10 @@ def _cells(X: Any) -> Iterator[Any]:
             yield X.indices[start:end].tolist(), X.data[start:end].tolist()
     elif hasattr(X, "iter_rows"):  # As an array, a polars column's type depends on its nulls.
         yield from X.iter_rows()
+    elif hasattr(X, "itercolumns"):  # And so does an Arrow column's.
+        yield from map(list, zip(*(column.to_pylist() for column in X.columns), strict=True))
     else:
-        for row in X if isinstance(X, list | tuple) else np.asarray(X):
+        for row in without_tensors(X, "X") if isinstance(X, list | tuple) else as_array(X, "X"):
             yield row.tolist() if isinstance(row, np.ndarray | np.generic) else row
 
 

@@ -1,6 +1,5 @@
 """How classification and regression differ: their targets, their losses and their outputs."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,28 @@ from sklearn.utils.validation import column_or_1d
 
 from solver._base.checks import Floats, as_array, as_losses, as_real, as_vector
 from solver._base.labels import Codes, encode_labels, lookup_labels
+from solver._base.tensors import without_tensors
+from solver.estimators._models import (
+    PROBABILITIES_FOR_LABELS,
+    fit_clone,
+    is_native_booster,
+    without_gaps,
+    wraps_one_against_one,
+)
 from solver.estimators._outputs import Outputs, last_step, read_classifier, read_regressor
-from solver.estimators._rows import count_rows
+from solver.estimators._rows import chunks, count_rows, map_blocks
 
 # A forest's hundred votes cannot tell a smaller probability from zero.
 _VOTE_RESOLUTION = 0.01
+# Up to here, a table of a callable loss is small (0.5 MB), and saves calling it for every block.
+_MAX_TABULATED_CLASSES = 256
 
 
 class Classification:
     """Targets and predictions are codes into `classes`."""
+
+    # An estimator saved by 0.1.0 set its rule without looking, so it must go on scoring that way.
+    _looks_inside_wrappers = False
 
     def __init__(self, loss: Any, y: NDArray[Any], known_classes: Any) -> None:
         self.classes = np.unique(y)
@@ -27,7 +39,8 @@ class Classification:
             self.classes = np.union1d(known_classes, self.classes)
         self._labels = encode_labels(self.classes, "y")[0]
         self._function = loss if callable(loss) else None
-        #: costs[true, predicted], or None for the 0/1 loss.
+        self._looks_inside_wrappers = True
+        #: costs[true, predicted], or None for the 0/1 loss and for a callable on many classes.
         self.costs = self._tabulate(loss)
 
     @staticmethod
@@ -50,61 +63,124 @@ class Classification:
         """Return the task on only the classes of `model` and `y`, and their codes in this one."""
         codes = np.union1d(self.encode(y), self.encode(getattr(model, "classes_", self.classes)))
         codes = codes[codes >= 0]
-        loss = "zero_one" if self.costs is None else self.costs[np.ix_(codes, codes)]
+        loss: Any = "zero_one" if self._function is None else self._function
+        if self.costs is not None:
+            loss = self.costs[np.ix_(codes, codes)]
         return Classification(loss, self.classes[codes], None), codes
 
     def encode(self, y: NDArray[Any]) -> Codes:
         return lookup_labels(y, self._labels, "y")
 
+    def fit(self, estimator: Any, X: Any, y: NDArray[Any]) -> Any:
+        """Return a fitted clone."""
+        if is_native_booster(estimator):
+            raise TypeError(PROBABILITIES_FOR_LABELS)
+        return fit_clone(estimator, *without_gaps(estimator, X, y, self.classes))
+
     def read(self, model: Any, X: Any) -> Outputs:
-        n_rows = count_rows(X)
-        model, X = last_step(model, X)
-        name = "the estimator's prediction"
-        predictions = lookup_labels(model.predict(X), self._labels, name, n_rows)
-        columns = lookup_labels(getattr(model, "classes_", self.classes), self._labels, "classes_")
-        if not np.isin(predictions, columns).all():
-            raise ValueError("the estimator predicted a label that is not in its classes_ or in y")
-        return read_classifier(model, X, predictions, columns, self.costs)
+        pieces = map_blocks(lambda block, _: self._read(model, block), X, len(self.classes))
+        return Outputs.concatenate(pieces)
 
     def losses(self, y: NDArray[Any], outputs: Outputs) -> Floats:
+        """Return each row's loss. An answer that is no class costs as much as the worst class."""
+        is_class = outputs.predictions >= 0
         if self._function is not None:
-            return _call_loss(self._function, y, self.classes[outputs.predictions])
+            losses = _call_loss(self._function, y, self.classes[outputs.predictions]).copy()
+            for row in np.flatnonzero(~is_class):
+                losses[row] = _table(self._function, y[[row]], self.classes).max()
+            return losses
         truth = self.encode(y)
         if self.costs is None:
-            return np.where(truth == outputs.predictions, 0.0, 1.0)
+            return np.where(is_class & (truth == outputs.predictions), 0.0, 1.0)
         if truth.min() < 0:
             label = y.tolist()[truth.argmin()]
             raise ValueError(f"y has the label {label!r}, for which the loss matrix has no row")
         costs: Floats = self.costs[truth, outputs.predictions]
+        costs[~is_class] = self.costs[truth[~is_class]].max(axis=1)
         return costs
 
     def possible_losses(self, y: NDArray[Any]) -> Floats | None:
         """Return the distinct losses that the classes can incur."""
-        return np.array([0.0, 1.0]) if self.costs is None else np.unique(self.costs)
+        if self._is_zero_one:
+            return np.array([0.0, 1.0])
+        codes = np.arange(len(self.classes))
+        values = np.empty(0)
+        for rows in chunks(len(codes), len(codes)):
+            values = np.union1d(values, self._costs_between(codes[rows], codes))
+        return values
 
     def judge(self, draws: Floats, predictions: Codes) -> Floats:
         """Return how risky each prediction is if `draws` (NaN for none) sample its true label.
 
         The columns are the log-odds of the expected loss, and its excess over the best rival's.
         """
+        is_tabulated = self._is_zero_one or self.costs is not None
+        judge = self._judge_by_table if is_tabulated else self._judge_by_calls
+        blocks = chunks(len(draws), len(self.classes))
+        return np.vstack([judge(draws[rows], predictions[rows]) for rows in blocks])
+
+    @property
+    def _is_zero_one(self) -> bool:
+        return self.costs is None and self._function is None
+
+    def _read(self, model: Any, X: Any) -> Outputs:
+        n_rows = count_rows(X)
+        model, X = last_step(model, X)
+        name = "the estimator's prediction"
+        answers = without_tensors(model.predict(X), name)
+        if _are_probabilities(answers) and not np.isin(answers, self.classes).all():
+            raise ValueError(PROBABILITIES_FOR_LABELS)
+        predictions = lookup_labels(answers, self._labels, name, n_rows)
+        columns = lookup_labels(getattr(model, "classes_", self.classes), self._labels, "classes_")
+        is_pairwise = getattr(model, "decision_function_shape", None) == "ovo" or (
+            self._looks_inside_wrappers and wraps_one_against_one(model)
+        )
+        costs = None if self._is_zero_one else self._costs_between
+        return read_classifier(model, X, predictions, columns, costs, is_pairwise)
+
+    def _costs_between(self, truth: Codes, predicted: Codes) -> Floats:
+        if self.costs is not None:
+            return self.costs[np.ix_(truth, predicted)]
+        return _table(self._function, self.classes[truth], self.classes[predicted])
+
+    def _votes(self, draws: Floats) -> NDArray[np.intp]:
         n_rows, n_classes = len(draws), len(self.classes)
         rows, trees = np.nonzero(~np.isnan(draws))
         cells = rows * n_classes + draws[rows, trees].astype(np.intp)
-        votes = np.bincount(cells, minlength=n_rows * n_classes).reshape(n_rows, n_classes)
+        return np.bincount(cells, minlength=n_rows * n_classes).reshape(n_rows, n_classes)
+
+    def _judge_by_table(self, draws: Floats, predictions: Codes) -> Floats:
+        votes, rows = self._votes(draws), np.arange(len(draws))
         posterior = votes / votes.sum(axis=1, keepdims=True)
         risks = 1 - posterior if self.costs is None else posterior @ self.costs / self.costs.max()
-        own = risks[np.arange(n_rows), predictions]
-        risks[np.arange(n_rows), predictions] = 1.0
+        own = risks[rows, predictions]
+        risks[rows, predictions] = 1.0
         log_odds = np.log((own + _VOTE_RESOLUTION) / (1 + _VOTE_RESOLUTION - own))
         return np.column_stack([log_odds, own - risks.min(axis=1)])
+
+    def _judge_by_calls(self, draws: Floats, predictions: Codes) -> Floats:
+        """Without a table the largest loss is unknown, and the rival is the commonest draw.
+
+        Square roots take the place of log-odds, as in regression.
+        """
+        votes = self._votes(draws)
+        rows, truth = np.nonzero(votes)
+        shares = votes[rows, truth] / votes.sum(axis=1)[rows]
+
+        def risk(answers: Codes) -> Floats:
+            losses = _call_loss(self._function, self.classes[truth], self.classes[answers[rows]])
+            return np.sqrt(np.bincount(rows, shares * losses))
+
+        own = risk(predictions)
+        return np.column_stack([own, own - risk(votes.argmax(axis=1))])
 
     def _tabulate(self, loss: Any) -> Floats | None:
         size = len(self.classes)
         if isinstance(loss, str) and loss == "zero_one":
             return None
         if callable(loss):
-            truth, predicted = np.repeat(self.classes, size), np.tile(self.classes, size)
-            return _call_loss(loss, truth, predicted).reshape(size, size)
+            is_small = size <= _MAX_TABULATED_CLASSES
+            return _table(loss, self.classes, self.classes) if is_small else None
         if loss is None or isinstance(loss, str):
             raise ValueError(f"loss must be 'zero_one', a matrix or a callable, got {loss!r}")
         if hasattr(loss, "loc") and {*loss.index} == {*loss.columns} == {*self._labels}:
@@ -144,11 +220,19 @@ class Regression:
     def encode(self, y: Floats) -> Floats:
         return y
 
+    def fit(self, estimator: Any, X: Any, y: Floats) -> Any:
+        """Return a fitted clone."""
+        return fit_clone(estimator, X, y)
+
     def read(self, model: Any, X: Any) -> Outputs:
-        return read_regressor(model, X)
+        return Outputs.concatenate(map_blocks(lambda block, _: read_regressor(model, block), X))
 
     def losses(self, y: Floats, outputs: Outputs) -> Floats:
-        return _call_loss(self._function, y, outputs.predictions)
+        """Return each row's loss. A row without a prediction gets the largest of the others."""
+        losses, undecided = _call_loss(self._function, y, outputs.predictions), outputs.is_undecided
+        if undecided.any() and not undecided.all():
+            return np.where(undecided, losses[~undecided].max(), losses)
+        return losses
 
     def possible_losses(self, y: NDArray[Any]) -> Floats | None:
         """Return the two values of a loss that answers with booleans; any other is unknown."""
@@ -175,15 +259,29 @@ def _as_target_column(y: Any) -> Any:
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
     if isinstance(y, list | tuple) and not any(isinstance(row, list | tuple) for row in y):
-        return y  # As an array, [1, "a"] would pass for text.
+        # As an array, [1, "a"] would pass for text.
+        return without_tensors(y, "y")
     column = as_array(y, "y")
     if column.dtype.kind == "c":
         raise ValueError("Complex data not supported in y")
     return column_or_1d(column, warn=True) if column.size else column
 
 
-def _call_loss(function: Callable[..., Any], truth: Any, predictions: Any) -> Floats:
-    values = function(truth, predictions)
+def _are_probabilities(answers: Any) -> bool:
+    """Whether a classifier's `predict` gave real numbers that are no labels."""
+    if not isinstance(answers, np.ndarray) or answers.dtype.kind != "f":
+        return False
+    return answers.size > len(answers) or bool((answers[np.isfinite(answers)] % 1).any())
+
+
+def _table(function: Any, truth: NDArray[Any], predicted: NDArray[Any]) -> Floats:
+    """Return the loss of each true label, in rows, against each predicted one, in columns."""
+    pairs = np.repeat(truth, len(predicted)), np.tile(predicted, len(truth))
+    return _call_loss(function, *pairs).reshape(len(truth), len(predicted))
+
+
+def _call_loss(function: Any, truth: Any, predictions: Any) -> Floats:
+    values = without_tensors(function(truth, predictions), "the result of loss(y_true, y_pred)")
     if np.ndim(values) == 0:
         raise ValueError("loss(y_true, y_pred) must return one loss per row, not a single number")
     return as_losses(values, "the result of loss(y_true, y_pred)", length=len(truth))

@@ -157,7 +157,8 @@ def test_polars():
     frame = pl.DataFrame({"a": X[:, 0], "b": np.where(X[:, 1] > 0.5, "noisy", "clean")})
     frame = frame.with_columns(struct=pl.struct("a", "b"), array=pl.concat_arr("a", "a"))
     columns = make_column_transformer(("passthrough", ["a"]))
-    assert_learns(make_pipeline(columns, LogisticRegression()), frame, pl.Series(y))
+    with pytest.warns(UserWarning, match=r"leaves out column 2 \('struct'\) of X"):
+        assert_learns(make_pipeline(columns, LogisticRegression()), frame, pl.Series(y))
 
 
 def documents(n_rows):
@@ -177,6 +178,7 @@ def test_documents(container):
     assert model.accept(["good surely", "good perhaps unheard"]).tolist()[1] is False
 
 
+@pytest.mark.filterwarnings("ignore:The uncertainty score leaves out column 0")
 def test_rows_that_only_the_model_can_read():
     X, y = noisy_region(400)
     rows = [{"a": a, "b": b} for a, b, _ in X]
@@ -244,6 +246,7 @@ def test_encoding_of_mixed_lists_and_extreme_values():
         encoder.transform([["3", "b"]])
 
 
+@pytest.mark.filterwarnings("ignore:The uncertainty score leaves out column 0")
 def test_one_list_of_tokens_is_not_taken_for_a_table():
     texts, y = documents(300)
     tokens = [text.split()[: 2 + k % 3] for k, text in enumerate(texts)]
