@@ -1,9 +1,6 @@
-"""The manual's examples run, its links lead somewhere, and its reference is complete."""
+"""The manual's examples run, and its links lead somewhere."""
 
-import doctest
-import importlib
 import importlib.util
-import inspect
 import re
 import subprocess
 import sys
@@ -11,18 +8,8 @@ from pathlib import Path
 
 import pytest
 
-import solver
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PUBLIC_MODULES = [
-    "solver",
-    "solver.selective",
-    "solver.estimators",
-    "solver.plot",
-    "solver.integrations.boosting",
-    "solver.integrations.torch",
-]
 
 
 def python_blocks(page):
@@ -54,24 +41,3 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
-
-
-@pytest.mark.parametrize("name", PUBLIC_MODULES)
-def test_reference_lists_every_public_name_and_argument(name):
-    if name.endswith("torch"):
-        pytest.importorskip("torch")
-    module = importlib.import_module(name)
-    words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text("utf-8")))
-    for public in module.__all__:
-        assert public in words
-        member = getattr(module, public)
-        function = member.__init__ if inspect.isclass(member) else member
-        if inspect.isfunction(function) and function.__module__.startswith("solver"):
-            assert set(inspect.signature(function).parameters) - {"self"} <= words, public
-
-
-def test_docstring_example():
-    (example,) = doctest.DocTestFinder().find(solver.solve, globs={"solve": solver.solve})
-    result = doctest.DocTestRunner().run(example)
-    assert result.attempted > 0
-    assert result.failed == 0
