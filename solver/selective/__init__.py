@@ -2,10 +2,13 @@
 
 Everything here works for any score, learned or not, where higher means less trustworthy, and
 for any non-negative loss. Coverage is the accepted share of the rows, and selective risk is
-their mean loss. No result depends on the order of the rows.
+their mean loss. The order of the rows matters only to audits and to random draws.
 """
 
+from solver.selective._audit import audit
+from solver.selective._audit_report import Audit
 from solver.selective._bayes import bayes_decision
+from solver.selective._certificate import RiskCertificate
 from solver.selective._curves import (
     RiskCoverageCurve,
     augrc,
@@ -17,18 +20,20 @@ from solver.selective._curves import (
     risk_coverage_curve,
 )
 from solver.selective._rule import Rule
-from solver.selective._targets import (
-    rule_for_cost,
-    rule_for_coverage,
-    rule_for_risk,
-)
+from solver.selective._rule_set import RuleSet
+from solver.selective._segments import rules_for_risk
+from solver.selective._targets import rule_for_cost, rule_for_coverage, rule_for_risk
 from solver.selective._warnings import UnmetTargetWarning, VoidGuaranteeWarning
 
 __all__ = [
+    "Audit",
+    "RiskCertificate",
     "RiskCoverageCurve",
     "Rule",
+    "RuleSet",
     "UnmetTargetWarning",
     "VoidGuaranteeWarning",
+    "audit",
     "augrc",
     "aurc",
     "bayes_decision",
@@ -40,8 +45,5 @@ __all__ = [
     "rule_for_cost",
     "rule_for_coverage",
     "rule_for_risk",
+    "rules_for_risk",
 ]
-
-# Pickles and tracebacks then use the public path, which stays valid when private modules move.
-for _name in __all__:
-    globals()[_name].__module__ = __name__

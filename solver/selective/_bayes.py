@@ -1,17 +1,21 @@
 """The best prediction, and its expected loss, under a known posterior."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats, as_array, as_real, describe_position, non_finite_error
+from solver._base.checks import Floats, as_array, as_real
+from solver._base.errors import RowValueError, non_finite_error
+from solver._base.types import MatrixLike
+from solver.selective._underflow import allows_underflow
 
 # Loose enough for half-precision probabilities, tight enough to catch logits and counts.
 _SUM_TOLERANCE = 1e-2
 
 
-def bayes_decision(posterior: Any, loss_matrix: Any) -> tuple[NDArray[np.intp], Floats]:
+@allows_underflow
+def bayes_decision(
+    posterior: MatrixLike, loss_matrix: MatrixLike
+) -> tuple[NDArray[np.intp], Floats]:
     """Return the prediction with the least expected loss for each row, and that loss.
 
     If the posterior is the true one, the conditional risk is the best possible uncertainty
@@ -30,6 +34,12 @@ def bayes_decision(posterior: Any, loss_matrix: Any) -> tuple[NDArray[np.intp], 
         Column indices into `loss_matrix`; the first of equally good ones.
     conditional_risk : ndarray of shape (n,)
         The expected loss of each prediction.
+
+    Examples
+    --------
+    >>> predictions, conditional_risk = bayes_decision([[0.8, 0.2]], [[0, 1], [10, 0]])
+    >>> predictions.tolist(), conditional_risk.tolist()
+    ([1], [0.8])
     """
     posterior = _as_non_negative_matrix(posterior, "posterior")
     loss_matrix = _as_non_negative_matrix(loss_matrix, "loss_matrix")
@@ -47,7 +57,7 @@ def bayes_decision(posterior: Any, loss_matrix: Any) -> tuple[NDArray[np.intp], 
     return expected.argmin(axis=1), expected.min(axis=1)
 
 
-def _as_non_negative_matrix(values: Any, name: str) -> Floats:
+def _as_non_negative_matrix(values: MatrixLike, name: str) -> Floats:
     array = as_array(values, name)
     if array.ndim != 2 or array.size == 0:
         raise ValueError(f"{name} must be a matrix with rows and columns, got shape {array.shape}")
@@ -55,8 +65,8 @@ def _as_non_negative_matrix(values: Any, name: str) -> Floats:
     bad = ~np.isfinite(matrix) | (matrix < 0)
     if bad.any():
         position = np.unravel_index(bad.argmax(), bad.shape)
-        value, where = matrix[position], describe_position(position)
+        value = matrix[position]
         if not np.isfinite(value):
-            raise non_finite_error(name, value, where)
-        raise ValueError(f"{name} must not be negative, but has {value:g} at {where}")
+            raise non_finite_error(name, value, position)
+        raise RowValueError.at(f"{name} must not be negative, but has {value:g}", position)
     return matrix

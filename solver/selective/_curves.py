@@ -1,20 +1,23 @@
 """The risk-coverage curve, areas under it and points on it. Each costs one sort."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from solver._base.checks import Floats, as_number
-from solver.selective._ranking import Ranking, rows_at_coverage
+from solver._base.types import VectorLike
+from solver.selective import _special
+from solver.selective._ranking import Ranking
+from solver.selective._underflow import allows_underflow
 
 
 class RiskCoverageCurve(NamedTuple):
     """One point for each number k = 1..n of accepted rows.
 
-    Attributes
+    Parameters
     ----------
     coverage : ndarray of shape (n,)
-        k / n.
+        k / n, or those rows' share of the weight.
     risk : ndarray of shape (n,)
         The mean loss of the k lowest scores, in expectation over the order of tied rows.
     threshold : ndarray of shape (n,)
@@ -26,7 +29,10 @@ class RiskCoverageCurve(NamedTuple):
     threshold: Floats
 
 
-def risk_coverage_curve(uncertainty: Any, losses: Any) -> RiskCoverageCurve:
+@allows_underflow
+def risk_coverage_curve(
+    uncertainty: VectorLike, losses: VectorLike, *, sample_weight: VectorLike | None = None
+) -> RiskCoverageCurve:
     """Return the selective risk at every coverage.
 
     Parameters
@@ -35,18 +41,30 @@ def risk_coverage_curve(uncertainty: Any, losses: Any) -> RiskCoverageCurve:
         Higher means less trustworthy. Infinities are allowed, NaN is not.
     losses : array-like of shape (n,)
         The finite, non-negative loss of each prediction.
+    sample_weight : array-like of shape (n,), optional
+        An integer weight equals repeating the row. The curve keeps one point for each row of
+        positive weight, at the last of its copies.
 
     Returns
     -------
     RiskCoverageCurve
         The named tuple ``(coverage, risk, threshold)``.
+
+    Examples
+    --------
+    >>> coverage, risk, threshold = risk_coverage_curve([0.9, 0.1], [1, 0])
+    >>> coverage.tolist(), risk.tolist()
+    ([0.5, 1.0], [0.0, 0.5])
     """
-    ranking = Ranking.of(uncertainty, losses)
-    coverage = np.arange(1, len(ranking) + 1) / len(ranking)
+    ranking = Ranking.of(uncertainty, losses, sample_weight)
+    coverage = ranking.row_masses[1:] / ranking.mass
     return RiskCoverageCurve(coverage, _selective_risks(ranking), ranking.scores)
 
 
-def aurc(uncertainty: Any, losses: Any) -> float:
+@allows_underflow
+def aurc(
+    uncertainty: VectorLike, losses: VectorLike, *, sample_weight: VectorLike | None = None
+) -> float:
     """Return the area under the risk-coverage curve. Lower is better.
 
     This is the mean over k = 1..n of the mean loss of the k lowest scores, in expectation over
@@ -56,30 +74,40 @@ def aurc(uncertainty: Any, losses: Any) -> float:
     ----------
     uncertainty, losses : array-like of shape (n,)
         As in `risk_coverage_curve`.
+    sample_weight : array-like of shape (n,), optional
+        An integer weight equals repeating the row. If the positive weights average less than 1,
+        they are first scaled up to that mean, so that equal ones give the plain AURC.
 
     Examples
     --------
     >>> round(aurc([1, 2, 3, 4], [1, 0, 0, 0]), 6)
     0.520833
+    >>> round(aurc([1, 2], [1, 0], sample_weight=[1, 3]), 6)
+    0.520833
     """
-    return float(_selective_risks(Ranking.of(uncertainty, losses)).mean())
+    return _area(Ranking.of(uncertainty, losses, sample_weight))
 
 
-def excess_aurc(uncertainty: Any, losses: Any) -> float:
+@allows_underflow
+def excess_aurc(
+    uncertainty: VectorLike, losses: VectorLike, *, sample_weight: VectorLike | None = None
+) -> float:
     """Return `aurc` minus the AURC of ranking by the losses themselves, the lowest possible.
 
     Parameters
     ----------
-    uncertainty, losses : array-like of shape (n,)
-        As in `risk_coverage_curve`.
+    uncertainty, losses, sample_weight : array-like of shape (n,)
+        As in `aurc`.
     """
-    ranking = Ranking.of(uncertainty, losses)
-    ascending = np.sort(ranking.losses)
-    excess = _selective_risks(ranking) - _selective_risks(Ranking(ascending, ascending))
-    return max(float(excess.mean()), 0.0)
+    ranking = Ranking.of(uncertainty, losses, sample_weight)
+    best = Ranking.sort(ranking.losses, ranking.losses, ranking.weights)
+    return max(_area(ranking) - _area(best), 0.0)
 
 
-def augrc(uncertainty: Any, losses: Any) -> float:
+@allows_underflow
+def augrc(
+    uncertainty: VectorLike, losses: VectorLike, *, sample_weight: VectorLike | None = None
+) -> float:
     """Return the area under the generalized risk, coverage times selective risk.
 
     The generalized risk is linear between thresholds, and this is its exact integral over
@@ -87,47 +115,65 @@ def augrc(uncertainty: Any, losses: Any) -> float:
 
     Parameters
     ----------
-    uncertainty, losses : array-like of shape (n,)
+    uncertainty, losses, sample_weight : array-like of shape (n,)
         As in `risk_coverage_curve`.
     """
-    ranking = Ranking.of(uncertainty, losses)
-    return float(np.trapezoid(ranking.totals / len(ranking), ranking.cuts / len(ranking)))
+    ranking = Ranking.of(uncertainty, losses, sample_weight)
+    return float(np.trapezoid(ranking.totals / ranking.mass, ranking.masses / ranking.mass))
 
 
-def order_loss(uncertainty: Any, losses: Any) -> float:
+@allows_underflow
+def order_loss(
+    uncertainty: VectorLike, losses: VectorLike, *, sample_weight: VectorLike | None = None
+) -> float:
     """Return ``sum_ij losses[i] * (uncertainty[i] <= uncertainty[j]) / n**2``.
 
     The SELE loss is a convex upper bound of this. A tie counts against both of its rows.
 
     Parameters
     ----------
-    uncertainty, losses : array-like of shape (n,)
+    uncertainty, losses, sample_weight : array-like of shape (n,)
         As in `risk_coverage_curve`.
     """
-    ranking = Ranking.of(uncertainty, losses)
-    shares = np.diff(ranking.cuts) / len(ranking)
-    return float((shares * ranking.totals[1:]).sum() / len(ranking))
+    ranking = Ranking.of(uncertainty, losses, sample_weight)
+    shares = np.diff(ranking.masses) / ranking.mass
+    return float((shares * ranking.totals[1:]).sum() / ranking.mass)
 
 
-def risk_at_coverage(uncertainty: Any, losses: Any, coverage: float) -> float:
+@allows_underflow
+def risk_at_coverage(
+    uncertainty: VectorLike,
+    losses: VectorLike,
+    coverage: float,
+    *,
+    sample_weight: VectorLike | None = None,
+) -> float:
     """Return the selective risk when the share `coverage` with the lowest scores is accepted.
 
     Where that share ends inside a row or a tie, those rows count by their chance of acceptance.
 
     Parameters
     ----------
-    uncertainty, losses : array-like of shape (n,)
+    uncertainty, losses, sample_weight : array-like of shape (n,)
         As in `risk_coverage_curve`.
     coverage : float in (0, 1]
+        The share to accept.
     """
     coverage = as_number(coverage, "coverage", above=0, at_most=1)
-    ranking = Ranking.of(uncertainty, losses)
+    ranking = Ranking.of(uncertainty, losses, sample_weight)
     # The risk is constant up to one row, and a tinier divisor could underflow.
-    rows = max(rows_at_coverage(coverage, len(ranking)), 1.0)
-    return float(ranking.expected_total(rows) / rows)
+    mass = max(ranking.mass_at_coverage(coverage), float(ranking.row_masses[1]))
+    return float(ranking.expected_total(mass) / mass)
 
 
-def coverage_at_risk(uncertainty: Any, losses: Any, risk: float) -> float:
+@allows_underflow
+def coverage_at_risk(
+    uncertainty: VectorLike,
+    losses: VectorLike,
+    risk: float,
+    *,
+    sample_weight: VectorLike | None = None,
+) -> float:
     """Return the largest coverage whose selective risk on these rows is at most `risk`.
 
     This is the coverage of ``rule_for_risk(uncertainty, losses, risk)``, so it may end inside a
@@ -135,15 +181,35 @@ def coverage_at_risk(uncertainty: Any, losses: Any, risk: float) -> float:
 
     Parameters
     ----------
-    uncertainty, losses : array-like of shape (n,)
+    uncertainty, losses, sample_weight : array-like of shape (n,)
         As in `risk_coverage_curve`.
     risk : float, at least 0
+        The target, in the unit of the losses.
     """
     risk = as_number(risk, "risk", at_least=0)
-    ranking = Ranking.of(uncertainty, losses)
-    return ranking.acceptable().rows_at_risk(risk) / len(ranking)
+    ranking = Ranking.of(uncertainty, losses, sample_weight)
+    return ranking.acceptable().mass_at_risk(risk) / ranking.mass
+
+
+def area_over_ties(masses: Floats, totals: Floats) -> Floats:
+    """Return the AURC from the mass and the summed loss before each cut, along the last axis.
+
+    At k accepted rows inside a tie, the risk is the tie's mean loss plus excess / k. The digamma
+    function sums 1 / k over the tie, and extends that sum to fractional weights.
+    """
+    sizes, losses = np.diff(masses), np.diff(totals)
+    means = np.divide(losses, sizes, out=np.zeros_like(losses), where=sizes > 0)
+    excess = totals[..., :-1] - means * masses[..., :-1]
+    reciprocals = np.diff(_special.digamma(1 + masses))
+    return np.asarray((losses + excess * reciprocals).sum(axis=-1) / masses[..., -1])
+
+
+def _area(ranking: Ranking) -> float:
+    if ranking.weights is None:
+        return float(_selective_risks(ranking).mean())
+    return float(area_over_ties(ranking.masses, ranking.totals))
 
 
 def _selective_risks(ranking: Ranking) -> Floats:
-    rows = np.arange(1.0, len(ranking) + 1)
-    return ranking.expected_total(rows) / rows
+    masses = ranking.row_masses[1:]
+    return ranking.expected_total(masses) / masses

@@ -1,19 +1,24 @@
 """Tests of "the mean loss is at least the target", for the losses that a caller declares.
 
 A p-value here is valid for independent rows that each have a mean of at least the target, and
-never falls when a loss grows. docs/rules.md has the proofs.
+never falls when a loss grows. docs/proofs.md has the proofs.
 """
 
 import math
 from bisect import bisect_left
+from collections.abc import Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import special
 
 from solver._base.checks import Floats, as_array, as_losses, as_number
+from solver._base.errors import RowValueError
+from solver._base.types import MatrixLike, VectorLike
+from solver.selective import _special
 from solver.selective._ranking import Counts
+
+LossValues: TypeAlias = VectorLike | MatrixLike | Set[float]
 
 # Neighbouring stakes differ by this much in log odds, which costs under 2 % of the log wealth.
 _STAKE_STEP = 0.25
@@ -22,24 +27,27 @@ _LARGEST_LOG_ODDS = 7.0
 
 @dataclass(frozen=True)
 class LossRange:
-    """The losses that can occur: anything from `low` to `high`, or only those two.
-
-    The methods expect low < risk < high.
-    """
+    """The losses that can occur: anything from `low` to `high`, or only those two."""
 
     low: float
     high: float
     two_valued: bool
 
     def p_values(self, losses: Floats, counts: Counts, risk: float) -> Floats:
-        """Return the p-value of ``losses[:k]`` for each k >= 1 in `counts`."""
+        """Return the p-value of ``losses[:k]`` for each k >= 1 in `counts`, if low < risk."""
         test = binomial_p_values if self.two_valued else betting_p_values
-        return test((losses - self.low) / (self.high - self.low), counts, self._unit_risk(risk))
+        return test(self.to_unit(losses), counts, self._unit_risk(risk))
 
     def rows_needed(self, risk: float, level: float) -> float:
         """Return the fewest rows, all with the lowest loss, that pass at `level`."""
-        evidence = -math.log1p(-self._unit_risk(risk))
+        evidence = -self.log_p_floor(1, risk)
         return max(float(np.ceil(-math.log(level) / evidence)), 1.0) if evidence > 0 else math.inf
+
+    def log_p_floor(self, n_rows: int, risk: float) -> float:
+        """Return the logarithm of the lowest p-value that so many rows can have."""
+        if n_rows == 0 or risk >= self.high:
+            return -math.inf if n_rows else 0.0
+        return n_rows * math.log1p(-max(self._unit_risk(risk), 0.0))
 
     def earliest_start(self, rows: int, risk: float, level: float) -> int:
         """Return the fewest rows that pass at `level` with as many errors as `rows` rows may have.
@@ -56,11 +64,23 @@ class LossRange:
             range(rows), True, lo=errors, key=lambda k: binomial_cdf(errors - 1, k, rate) <= level
         )
 
+    def to_unit(self, losses: Any) -> Any:
+        """Map `low` to 0 and `high` to 1."""
+        return (losses - self.low) / (self.high - self.low or 1.0)
+
+    def from_unit(self, values: Floats) -> Floats:
+        return self.low + values * (self.high - self.low)
+
     def _unit_risk(self, risk: float) -> float:
-        return min((risk - self.low) / (self.high - self.low), math.nextafter(1.0, 0.0))
+        return min(float(self.to_unit(risk)), math.nextafter(1.0, 0.0))
 
 
-def declared_range(losses: Floats, max_loss: Any, loss_values: Any) -> LossRange:
+ERRORS = LossRange(0.0, 1.0, two_valued=True)
+
+
+def declared_range(
+    losses: Floats, max_loss: float | None, loss_values: LossValues | None
+) -> LossRange:
     """Return what the caller declared, after checking the losses against it.
 
     The sample never chooses the test, because it may hide a rare large loss.
@@ -69,16 +89,16 @@ def declared_range(losses: Floats, max_loss: Any, loss_values: Any) -> LossRange
         raise ValueError("give max_loss or loss_values, not both")
     if max_loss is not None:
         high = as_number(max_loss, "max_loss", above=0)
-        _refuse(losses, losses > high, f"at most max_loss={high!r}")
+        refuse_losses(losses, losses > high, f"at most max_loss={high!r}")
         return LossRange(0.0, high, two_valued=False)
     if loss_values is None:
         advice = "0 or 1 for a guarantee, unless max_loss or loss_values declares others"
-        _refuse(losses, (losses != 0) & (losses != 1), advice)
-        return LossRange(0.0, 1.0, two_valued=True)
-    if isinstance(loss_values, set | frozenset):
+        refuse_losses(losses, (losses != 0) & (losses != 1), advice)
+        return ERRORS
+    if isinstance(loss_values, Set):
         loss_values = list(loss_values)
     values = np.unique(as_losses(as_array(loss_values, "loss_values").ravel(), "loss_values"))
-    _refuse(losses, ~np.isin(losses, values), "among loss_values")
+    refuse_losses(losses, ~np.isin(losses, values), "among loss_values")
     return LossRange(float(values[0]), float(values[-1]), two_valued=len(values) <= 2)
 
 
@@ -93,7 +113,7 @@ def binomial_p_values(losses: Floats, counts: Counts, risk: float) -> Floats:
 
 def binomial_cdf(successes: Any, trials: Any, probability: float) -> Any:
     """Return P(Binomial(trials, probability) <= successes), for successes < trials."""
-    return special.betainc(trials - successes, successes + 1, 1 - probability)
+    return _special.betainc(trials - successes, successes + 1, 1 - probability)
 
 
 def betting_p_values(losses: Floats, counts: Counts, risk: float) -> Floats:
@@ -115,10 +135,12 @@ def betting_p_values(losses: Floats, counts: Counts, risk: float) -> Floats:
 def _stakes(n_rows: int, risk: float) -> Floats:
     """Stakes in (0, 1], down to the best one for the noisiest losses at one standard error."""
     smallest = min(0.5 * math.log((1 - risk) / (risk * n_rows)), 0.0) - 1
-    return np.append(special.expit(np.arange(_LARGEST_LOG_ODDS, smallest, -_STAKE_STEP)), 1.0)
+    return np.append(_special.expit(np.arange(_LARGEST_LOG_ODDS, smallest, -_STAKE_STEP)), 1.0)
 
 
-def _refuse(losses: Floats, bad: Any, requirement: str) -> None:
+def refuse_losses(losses: Floats, bad: Any, requirement: str) -> None:
     if bad.any():
         row = int(bad.argmax())
-        raise ValueError(f"losses must be {requirement}, but row {row} is {float(losses[row])!r}")
+        raise RowValueError(
+            f"losses must be {requirement}, but", row, f" is {float(losses[row])!r}"
+        )

@@ -30,17 +30,17 @@ def most_coverage(mass, conditional_risk, target):
     return -result.fun
 
 
-def passing_cuts(scores, errors, risk, shares, reserve):
-    """Follow the procedure in docs/rules.md word for word, testing every cut."""
+def passing_cuts(scores, errors, risk, shares):
+    """Follow the procedure in docs/proofs.md word for word, testing every cut."""
     n = len(scores)
     worst_first = [error for _, error in sorted(zip(scores, -errors, strict=True))]
     p = stats.binom.cdf(-np.cumsum([0, *worst_first]), np.arange(n + 1), risk)
     cuts = [0, *(int((scores <= value).sum()) for value in np.unique(scores))]
     passed, level = [], 0.0
     for below, cut in itertools.pairwise(cuts):
-        for start, part in shares:
+        for start, part, reserve in shares:
             if below <= start < cut:
-                tail = part * reserve / 2
+                tail = reserve / 2
                 quantile = stats.beta.ppf(tail, start + 1, n - start)
                 deep = stats.binom.cdf(below, n, quantile) <= tail
                 if below in passed or p[start] <= part or deep:

@@ -7,12 +7,11 @@ import pytest
 from scipy import special, stats
 
 from solver.selective import Rule, UnmetTargetWarning, rule_for_risk
-from solver.selective._guarantee import _TIE_RESERVE, _plan_shares, certified_rows, passing_cuts
-from solver.selective._p_values import LossRange
+from solver.selective._guarantee import certified_rows, passing_cuts
+from solver.selective._p_values import ERRORS, LossRange
 from solver.selective._ranking import Ranking
+from solver.selective._shares import plan_shares
 from tests.selective import naive
-
-ERRORS = LossRange(0, 1, two_valued=True)
 
 
 def certify(scores, losses, risk=0.02, **options):
@@ -110,9 +109,9 @@ def test_the_procedure_is_the_documented_one():
         rows, risk = rng.integers(40, 400), rng.uniform(0.1, 0.5)
         scores = np.floor(rng.random(rows) ** rng.uniform(0.3, 3) * rng.choice([2, 5, 20, 1e6]))
         errors = 1.0 * (rng.random(rows) < risk * rng.uniform(0.1, 1.2, 5)[scores.astype(int) % 5])
-        shares = _plan_shares(int(rows), ERRORS, risk, 0.1)
-        expected = naive.passing_cuts(scores, errors, risk, shares, _TIE_RESERVE)
-        assert passing_cuts(Ranking.of(scores, errors), ERRORS, risk, 0.9).tolist() == expected
+        shares = plan_shares(int(rows), ERRORS, risk, 0.1)
+        expected = naive.passing_cuts(scores, errors, risk, shares)
+        assert passing_cuts(Ranking.of(scores, errors), ERRORS, risk, 0.1).tolist() == expected
         found.add("none" if not expected else "all" if expected[-1] == rows else "some")
     assert found == {"none", "some", "all"}
 
@@ -120,8 +119,8 @@ def test_the_procedure_is_the_documented_one():
 @pytest.mark.parametrize("two_valued", [True, False])
 def test_the_shares_and_their_reserves_never_exceed_the_level(two_valued):
     for rows, risk, level in itertools.product([300, 1001, 10**8], [0.02, 0.9], [0.05, 0.99]):
-        shares = _plan_shares(rows, LossRange(0, 1, two_valued), risk, level)
-        assert 0.998 * level < sum(share.level for share in shares) * (1 + _TIE_RESERVE) <= level
+        shares = plan_shares(rows, LossRange(0, 1, two_valued), risk, level)
+        assert sum(share.level + share.reserve for share in shares) == pytest.approx(level, 1e-12)
         assert all(1 <= share.start < rows for share in shares)
 
 
@@ -135,7 +134,7 @@ def test_the_exact_error_probability_stays_below_the_level():
         [
             np.append(ranking.scores, 3)[kept] if kept else 0
             for ranking in rankings
-            for kept in [certified_rows(ranking, ERRORS, risk, confidence)]
+            for kept in [certified_rows(ranking, ERRORS, risk, 1 - confidence)]
         ],
         dtype=int,
     )

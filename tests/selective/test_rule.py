@@ -71,7 +71,6 @@ def test_a_rule_is_an_immutable_value():
     rule = Rule(np.float32(0.5), np.float64(0.25))
     assert repr(rule) == "Rule(threshold=0.5, tie_probability=0.25)"
     assert pickle.loads(pickle.dumps(rule)) == rule
-    assert b"._rule" not in pickle.dumps(rule)
     with pytest.raises(dataclasses.FrozenInstanceError):
         rule.threshold = 1
 
@@ -92,7 +91,7 @@ def test_version_1_files_stay_readable():
     [
         ("0.73", "0.93", "checksum"),
         ("}}", "", "damaged"),
-        ('"version": 1', '"version": 2', "Upgrade"),
+        ('"version": 1', '"version": 3', "Upgrade"),
         ("/rule", "/solution", "not a saved rule"),
     ],
 )

@@ -4,13 +4,13 @@ import pytest
 from scipy import stats
 
 from benchmarks.guarantee import Scenario, error_floor, flat, main, quartic, simulate, waves
-from solver.selective import _targets
+from solver.selective import _calibration
 
 
 @pytest.fixture
 def _no_advice(monkeypatch):
     """The search behind the warning's text takes most of the time, and changes no rule."""
-    monkeypatch.setattr(_targets, "explain_uncertified_risk", lambda *_: "")
+    monkeypatch.setattr(_calibration, "explain_uncertified_risk", lambda *_: "")
 
 
 def assert_rarely_broken(outcome, samples):

@@ -1,0 +1,223 @@
+"""Whether a rule still keeps its promise on the traffic that it meets."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from solver._base.checks import Floats
+from solver._base.errors import warn
+from solver._base.labels import encode_labels
+from solver._base.types import LabelsLike, VectorLike
+from solver.selective._audit_report import Audit, Course
+from solver.selective._certificate import RiskCertificate
+from solver.selective._groups import rows_by_code
+from solver.selective._log import Log
+from solver.selective._p_values import ERRORS, LossRange, refuse_losses
+from solver.selective._ranking import as_scores
+from solver.selective._rule import Rule
+from solver.selective._rule_set import RuleSet
+from solver.selective._sequential import confidence_sequence, first_alarm
+from solver.selective._underflow import allows_underflow
+from solver.selective._warnings import VoidGuaranteeWarning
+
+_DEFAULT_CONFIDENCE = 0.95
+# Enough for a smooth picture.
+_POINTS_OF_COURSE = 200
+
+
+@allows_underflow
+def audit(
+    rule: Rule | RuleSet,
+    uncertainty: VectorLike,
+    losses: VectorLike | None = None,
+    *,
+    by: LabelsLike | None = None,
+    groups: LabelsLike | None = None,
+) -> Audit:
+    """Check a rule against the log of its traffic, as often as you like.
+
+    Pass the whole log each time, and only ever append to it. While the rule keeps its certified
+    risk, the chance that `alarm` ever fires is at most 1 - confidence. So is the chance of a
+    `coverage_alarm` while the inputs stay as they were in calibration.
+
+    Parameters
+    ----------
+    rule : Rule or RuleSet
+        Without a certificate it gets figures, but no alarms.
+    uncertainty : array-like of shape (n,)
+        The scores of all rows since calibration, accepted or not, from the oldest on.
+    losses : array-like of shape (n,), optional
+        NaN or None where nobody labelled the row. Which rows get a label must not depend on
+        their outcome: complaints are no sample.
+    by : array-like of shape (n,), optional
+        Each row's segment, for a `RuleSet`.
+    groups : array-like of shape (n,), optional
+        One label for each row, if rows are not independent. A group is one piece of evidence.
+
+    Returns
+    -------
+    Audit
+
+    Warns
+    -----
+    VoidGuaranteeWarning
+        If the rule was certified on groups, and `groups` is missing.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> rule = rule_for_risk(rng.random(2000), rng.random(2000) < 0.02, 0.05, confidence=0.95)
+    >>> audit(rule, rng.random(1000), rng.random(1000) < 0.02).alarm
+    False
+    >>> audit(rule, rng.random(1000), rng.random(1000) < 0.12).alarm
+    True
+    """
+    scores = as_scores(uncertainty)
+    if isinstance(rule, RuleSet):
+        if by is None:
+            raise ValueError("by is needed to audit a RuleSet: give each row's segment")
+        log = Log.of(rule.acceptance_probability(scores, by), losses, groups)
+        return _audit_segments(rule, log, by, groups is not None)
+    if not isinstance(rule, Rule):
+        raise TypeError(f"rule must be a Rule or a RuleSet, got {type(rule).__name__}")
+    if by is not None:
+        raise ValueError("by needs a RuleSet, since a single Rule promises nothing by segment")
+    log = Log.of(rule.acceptance_probability(scores), losses, groups)
+    terms = _Terms.of([rule], log, groups is not None)
+    return terms.audit_rule(rule.certificate, log, risk_share=1.0, coverage_share=1.0)
+
+
+@dataclass(frozen=True)
+class _Terms:
+    """What the certificates of an audit's rules have in common."""
+
+    is_certified: bool
+    confidence: float
+    #: None if nothing bounds the losses.
+    losses: LossRange | None
+
+    @classmethod
+    def of(cls, rules: list[Rule], log: Log, grouped: bool) -> "_Terms":
+        certificates = [rule.certificate for rule in rules if rule.certificate]
+        if not certificates:
+            are_errors = np.isin(log.losses[~np.isnan(log.losses)], (0, 1)).all()
+            return cls(False, _DEFAULT_CONFIDENCE, ERRORS if are_errors else None)
+        if not grouped and any(certificate.grouped for certificate in certificates):
+            warn(
+                "The rule was certified on groups, but the audit has no groups=. If rows of the "
+                "log belong together, its interval is too narrow and its alarms may be false.",
+                VoidGuaranteeWarning,
+            )
+        low, high = min(c.min_loss for c in certificates), max(c.max_loss for c in certificates)
+        outside = (log.losses < low) | (log.losses > high)
+        refuse_losses(log.losses, outside, f"from {low:g} to {high:g}, as the certificate assumes")
+        two_valued = all(certificate.test == "binomial" for certificate in certificates)
+        confidence = max(certificate.confidence for certificate in certificates)
+        return cls(True, confidence, LossRange(low, high, two_valued))
+
+    def audit_rule(
+        self,
+        certificate: RiskCertificate | None,
+        log: Log,
+        risk_share: float,
+        coverage_share: float,
+    ) -> Audit:
+        """Audit one rule. Each alarm may spend its share of 1 - confidence."""
+        if certificate is None or certificate.n_accepted == 0:
+            return self.report(log, certificate, None, None, {})
+        alarm_row = self.risk_alarm(
+            log, np.full(len(log.rows), self.bound(certificate)), risk_share
+        )
+        shift_row = _coverage_alarm(certificate, log, coverage_share * (1 - self.confidence))
+        return self.report(log, certificate, alarm_row, shift_row, {})
+
+    def bound(self, certificate: RiskCertificate | None) -> float:
+        """Return the target on the scale of losses in [0, 1]. No loss exceeds a bound of 1."""
+        if self.losses is None or certificate is None or certificate.n_accepted == 0:
+            return 1.0
+        return 1.0 if certificate.risk >= certificate.max_loss else self.unit(certificate.risk)
+
+    def unit(self, losses: Any) -> Any:
+        return losses if self.losses is None else self.losses.to_unit(losses)
+
+    def risk_alarm(self, log: Log, bounds: Floats, share: float, least: float = 1.0) -> int | None:
+        """Test that the mean of loss / bound is at most 1. `least` bounds the bounds from below."""
+        ratios = log.stream(self.unit(log.losses) / bounds, log.judged)
+        return first_alarm(ratios, min(least, bounds.min()), share * (1 - self.confidence))
+
+    def report(
+        self,
+        log: Log,
+        certificate: RiskCertificate | None,
+        alarm_row: int | None,
+        shift_row: int | None,
+        segments: dict[Any, Audit],
+    ) -> Audit:
+        course, interval = self._course(log), None
+        if course and course.low is not None and course.high is not None:
+            interval = (float(course.low[-1]), float(course.high[-1]))
+        can_alarm = self.is_certified and bool(certificate or segments)
+        return Audit(
+            n_rows=len(log.rows),
+            n_labelled=int(np.count_nonzero(log.judged)),
+            coverage=float(np.average(log.accepted, weights=log.shares)),
+            risk=float(course.risk[-1]) if course else None,
+            risk_interval=interval,
+            confidence=self.confidence,
+            alarm=alarm_row is not None if can_alarm else None,
+            alarm_row=alarm_row,
+            coverage_alarm=shift_row is not None if can_alarm else None,
+            coverage_alarm_row=shift_row,
+            certificate=certificate,
+            segments=segments,
+            _course=course,
+            _is_rate=self.losses == ERRORS,
+        )
+
+    def _course(self, log: Log) -> Course | None:
+        rows, weights, totals = log.stream(self.unit(log.losses), log.judged)
+        if len(rows) == 0:
+            return None
+        shown = np.linspace(len(rows) - 1, 0, min(len(rows), _POINTS_OF_COURSE))[::-1].astype(int)
+        weights, totals = np.cumsum(weights)[shown], np.cumsum(totals)[shown]
+        if self.losses is None:
+            return Course(rows[shown], totals / weights, None, None)
+        ends = confidence_sequence(weights, totals, 1 - self.confidence)
+        return Course(rows[shown], *map(self.losses.from_unit, (totals / weights, *ends)))
+
+
+def _audit_segments(rules: RuleSet, log: Log, by: LabelsLike, grouped: bool) -> Audit:
+    """Give half the level to the segments one by one, and half to a rise in all of them together.
+
+    With many segments, each has too few labels to notice such a rise soon.
+    """
+    terms = _Terms.of(list(rules.rules.values()), log, grouped)
+    certificates = {name: rule.certificate for name, rule in rules.rules.items()}
+    share = 1 / max(sum(bool(c and c.n_accepted) for c in certificates.values()), 1)
+    names, codes = encode_labels(by, "by")
+    segments = {
+        name: terms.audit_rule(certificates.get(name), log.take(rows), share / 2, share)
+        for name, rows in zip(names, rows_by_code(codes, len(names)), strict=True)
+    }
+    bounds = np.array([terms.bound(certificates.get(name)) for name in names])[codes]
+    least = min(map(terms.bound, certificates.values()))
+    pooled = terms.risk_alarm(log, bounds, 1 / 2, least) if terms.is_certified else None
+    alarm_row = _earliest(pooled, *(its.alarm_row for its in segments.values()))
+    shift_row = _earliest(*(its.coverage_alarm_row for its in segments.values()))
+    return terms.report(log, None, alarm_row, shift_row, segments)
+
+
+def _coverage_alarm(certificate: RiskCertificate, log: Log, level: float) -> int | None:
+    """Test both edges of the band in which calibration places the true coverage."""
+    calibrated = certificate.n_accepted / certificate.n_rows
+    band = math.sqrt(math.log(4 / certificate.level) / (2 * certificate.n_rows))
+    edges = [(log.accepted, calibrated + band), (1 - log.accepted, 1 - calibrated + band)]
+    return _earliest(
+        *(first_alarm(log.stream(part / most), most, level / 4) for part, most in edges if most < 1)
+    )
+
+
+def _earliest(*rows: int | None) -> int | None:
+    return min((row for row in rows if row is not None), default=None)
