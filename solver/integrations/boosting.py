@@ -8,13 +8,13 @@ Each function takes the arguments of both interfaces of its library: ``(scores, 
 This module imports neither library, so one of them is enough.
 """
 
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from scipy.special import digamma
 
 from solver import sele_loss
 from solver._base.checks import Floats, as_losses, as_vector, as_weights
+from solver._base.types import VectorLike
 from solver.selective import aurc
 
 __all__ = ["lightgbm_aurc", "sele_objective", "xgboost_aurc"]
@@ -23,7 +23,22 @@ __all__ = ["lightgbm_aurc", "sele_objective", "xgboost_aurc"]
 _DAMPING = 0.01
 
 
-def sele_objective(first: Any, second: Any, /, sample_weight: Any = None) -> tuple[Floats, Floats]:
+class _Dataset(Protocol):
+    """LightGBM's ``Dataset`` or XGBoost's ``DMatrix``."""
+
+    def get_label(self) -> object: ...
+
+    def get_weight(self) -> object: ...
+
+
+# LightGBM's own types allow labels of None, and it must be able to take these functions.
+_First: TypeAlias = VectorLike | None
+_Second: TypeAlias = VectorLike | _Dataset
+
+
+def sele_objective(
+    first: _First, second: _Second, /, sample_weight: VectorLike | None = None
+) -> tuple[Floats, Floats]:
     """Return the SELE loss's gradient and a second-order term, as a custom objective.
 
     Pass it as ``objective`` to LightGBM or to ``XGBRegressor``, and as ``obj`` to
@@ -31,7 +46,7 @@ def sele_objective(first: Any, second: Any, /, sample_weight: Any = None) -> tup
 
     Parameters
     ----------
-    first, second
+    first, second : array-like of shape (n,), and a dataset or another such array
         The scores and a ``Dataset`` or ``DMatrix``, or the losses and the scores.
     sample_weight : array-like of shape (n,), optional
         A dataset brings its own. An integer weight equals repeating the row.
@@ -45,6 +60,12 @@ def sele_objective(first: Any, second: Any, /, sample_weight: Any = None) -> tup
         ``|gradient| + 0.01 weight (1 + loss / mean loss)``. The hinge has no curvature, so this
         stands in: it keeps every leaf's Newton step within the hinge's margin of 1, and it shrinks
         with the row's active pairs, so that steps stay long while few pairs are left.
+
+    Examples
+    --------
+    >>> gradient, hessian = sele_objective([0, 0, 0, 1], [0.0, 0.0, 0.0, 0.0])
+    >>> gradient.tolist()
+    [1.0, 1.0, 1.0, -3.0]
     """
     scores, losses, weights = _unpack(first, second, sample_weight)
     mean_loss = np.average(losses, weights=weights)
@@ -56,7 +77,9 @@ def sele_objective(first: Any, second: Any, /, sample_weight: Any = None) -> tup
     return gradient, np.abs(gradient) + _DAMPING * weights * (1 + relative_losses)
 
 
-def lightgbm_aurc(first: Any, second: Any, /, sample_weight: Any = None) -> tuple[str, float, bool]:
+def lightgbm_aurc(
+    first: _First, second: _Second, /, sample_weight: VectorLike | None = None
+) -> tuple[str, float, bool]:
     """Return ``("aurc", value, False)``, for LightGBM's ``feval`` or ``eval_metric``.
 
     Set ``metric="None"`` beside it. Otherwise ``LGBMRegressor`` also stops early on the squared
@@ -66,11 +89,22 @@ def lightgbm_aurc(first: Any, second: Any, /, sample_weight: Any = None) -> tupl
     ----------
     first, second, sample_weight
         As in `sele_objective`. Weights with a mean below 1 are first scaled up to that mean.
+
+    Returns
+    -------
+    tuple
+        The metric's name, `solver.selective.aurc`, and False, since lower is better.
+
+    Examples
+    --------
+    >>> lightgbm_aurc([0, 1], [0.2, 0.7])
+    ('aurc', 0.25, False)
     """
-    return "aurc", _weighted_aurc(*_unpack(first, second, sample_weight)), False
+    scores, losses, weights = _unpack(first, second, sample_weight)
+    return "aurc", aurc(scores, losses, sample_weight=weights), False
 
 
-def xgboost_aurc(first: Any, second: Any, /, sample_weight: Any = None) -> Any:
+def xgboost_aurc(first: _First, second: _Second, /, sample_weight: VectorLike | None = None) -> Any:
     """Return the AURC, for XGBoost's ``custom_metric`` or ``eval_metric``.
 
     Parameters
@@ -82,9 +116,14 @@ def xgboost_aurc(first: Any, second: Any, /, sample_weight: Any = None) -> Any:
     -------
     tuple or float
         ``("aurc", value)`` for a ``DMatrix``, and the bare value for arrays.
+
+    Examples
+    --------
+    >>> xgboost_aurc([0, 1], [0.2, 0.7])
+    0.25
     """
-    value = _weighted_aurc(*_unpack(first, second, sample_weight))
-    return ("aurc", value) if _is_dataset(second) else value
+    name, value, _ = lightgbm_aurc(first, second, sample_weight)
+    return (name, value) if _is_dataset(second) else value
 
 
 # XGBRegressor logs a metric under its function's name.
@@ -108,22 +147,3 @@ def _unpack(first: Any, second: Any, weights: Any) -> tuple[Floats, Floats, Floa
     losses = as_losses(losses, "the label (each row's loss)")
     scores = as_vector(scores, "scores", length=len(losses))
     return scores, losses, as_weights(weights, len(losses))
-
-
-def _weighted_aurc(scores: Floats, losses: Floats, weights: Floats | None) -> float:
-    """Return the AURC of the rows repeated `weights` times, extended to fractional weights."""
-    if weights is None:
-        return aurc(scores, losses)
-    kept = weights > 0
-    scores, losses, weights = scores[kept], losses[kept], weights[kept]
-    # The AURC steps through whole rows, so weights that add up to 1 would count as a single row.
-    weights = weights / min(weights.mean(), 1.0)
-
-    _, tie_group = np.unique(scores, return_inverse=True)
-    size = np.bincount(tie_group, weights)
-    loss = np.bincount(tie_group, weights * losses)
-    size_through, loss_through = size.cumsum(), loss.cumsum()
-    # At k accepted rows, inside a group with mean loss m, the risk is m + excess / k.
-    excess = loss_through - loss / size * size_through
-    sum_of_reciprocals = np.diff(digamma(1 + size_through), prepend=digamma(1))
-    return float((loss + excess * sum_of_reciprocals).sum() / size_through[-1])

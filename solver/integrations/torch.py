@@ -42,6 +42,7 @@ class SeleLoss(torch.nn.Module):
 
     Examples
     --------
+    >>> import torch
     >>> scores = torch.tensor([0.0, 0.5], requires_grad=True)
     >>> SeleLoss()(scores, torch.tensor([0.0, 1.0])).item()
     0.375
