@@ -152,10 +152,6 @@ def is_missing(value: Any) -> bool:
     return isinstance(value, float | np.floating) and math.isnan(value)
 
 
-def describe_position(position: Any) -> str:
-    return ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), position, strict=False))
-
-
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """Return a read-only view: it protects the caller's data, and kernels compile only once."""
     view = array.view()

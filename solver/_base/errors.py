@@ -51,8 +51,6 @@ def non_finite_error(
     name: str, value: float, position: Sequence[Any], names: Names | None = None
 ) -> ValueError:
     found = "NaN or a missing value" if math.isnan(value) else "infinity"
-    if isinstance(position, str):
-        return ValueError(f"{name} has {found} at {position}")
     return RowValueError.at(f"{name} has {found}", position, names)
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -35,13 +34,9 @@ def is_frozen(estimator: Any) -> bool:
     return isinstance(estimator, FrozenEstimator)
 
 
-def fit_model(estimator: Any, X: Any, y: NDArray[Any]) -> Any:
+def fit_model(estimator: Any, X: Any, y: NDArray[Any], task: Task) -> Any:
     """Return a frozen estimator as it is, and a fitted clone of any other."""
-    if is_frozen(estimator):
-        return estimator
-    model = clone(estimator)
-    model.fit(X, y)
-    return model
+    return estimator if is_frozen(estimator) else task.fit(estimator, X, y)
 
 
 def learn_score(estimator: Any, model: Any, X: Any, y: NDArray[Any], plan: Plan) -> Score:
@@ -91,4 +86,4 @@ def _cross_fit(estimator: Any, X: Any, y: NDArray[Any], plan: Plan) -> tuple[Row
 
 def _held_out_outputs(estimator: Any, X: Any, y: NDArray[Any], task: Task, split: Split) -> Outputs:
     train, test = split
-    return task.read(fit_model(estimator, take_rows(X, train), y[train]), take_rows(X, test))
+    return task.read(fit_model(estimator, take_rows(X, train), y[train], task), take_rows(X, test))

@@ -9,6 +9,9 @@ from sklearn.base import clone
 
 from solver.estimators._rows import take_rows
 
+PerRow = dict[str, NDArray[Any]]
+"""Further arguments of a model's `fit`, such as `sample_weight`, with one value a row."""
+
 PROBABILITIES_FOR_LABELS = (
     "the estimator's predict returns probabilities or scores, not labels, as a native LightGBM or "
     "XGBoost booster's does. Use LGBMClassifier or XGBClassifier, or wrap the model in a class "
@@ -20,14 +23,14 @@ _INNER_MODELS = ("best_estimator_", "final_estimator_", "steps", "estimators_", 
 _MAX_WRAPPERS = 16
 
 
-def fit_clone(estimator: Any, X: Any, y: NDArray[Any]) -> Any:
+def fit_clone(estimator: Any, X: Any, y: NDArray[Any], per_row: PerRow) -> Any:
     if not hasattr(estimator, "fit"):
         raise TypeError(
             f"estimator has no fit method: wrap a fitted {type(estimator).__name__} in "
             "sklearn.frozen.FrozenEstimator"
         )
     model = clone(estimator)
-    model.fit(X, y)
+    model.fit(X, y, **per_row)
     return model
 
 
@@ -36,20 +39,21 @@ def is_native_booster(model: Any) -> bool:
 
 
 def without_gaps(
-    estimator: Any, X: Any, y: NDArray[Any], classes: NDArray[Any]
-) -> tuple[Any, NDArray[Any]]:
+    estimator: Any, X: Any, y: NDArray[Any], per_row: PerRow, classes: NDArray[Any]
+) -> tuple[Any, NDArray[Any], PerRow]:
     """Return rows that XGBoost accepts, which wants its labels to be 0, 1, 2, ... without a gap.
 
     Where a split has taken the only rows of a class, a copy of the first row stands in for them.
     The labels that stay show the gap, so the model learns nothing about the rows that left.
     """
     if not _holds_xgboost(estimator) or not np.array_equal(classes, np.arange(len(classes))):
-        return X, y
+        return X, y, per_row
     absent = np.setdiff1d(classes[classes < y.max()], y)
     if len(absent) == 0:
-        return X, y
+        return X, y, per_row
     rows = np.concatenate([np.arange(len(y)), np.zeros(len(absent), dtype=np.intp)])
-    return take_rows(X, rows), np.concatenate([y, absent])
+    longer = {name: values[rows] for name, values in per_row.items()}
+    return take_rows(X, rows), np.concatenate([y, absent]), longer
 
 
 def wraps_one_against_one(model: Any) -> bool:

@@ -13,7 +13,7 @@ from solver._learning.choosing_c import WIDE_GRID, RankingRows, choose_C
 from solver.estimators._features import FeatureEncoder
 from solver.estimators._maps import DenseMap, FeatureMap, LinearMap, QuadraticMap, StackMap
 from solver.estimators._outputs import Outputs
-from solver.estimators._rows import chunks, take_rows
+from solver.estimators._rows import map_blocks, take_rows
 from solver.estimators._sample import Sample, ScoreOptions
 from solver.estimators._splits import count_errors, validation_splits
 from solver.estimators._tasks import Task
@@ -51,14 +51,12 @@ class _Learned:
     per_prediction: bool
 
     def __call__(self, X: Any, outputs: Outputs) -> Floats:
-        features = self.encoder.transform(X)
-        scores = np.empty(features.shape[0])
-        for rows in chunks(len(scores)):
+        def score(block: Any, rows: slice) -> Floats:
             said = outputs.take(rows)
-            columns = self.feature_map.transform(features[rows], said)
-            labels = said.predictions if self.per_prediction else None
-            scores[rows] = self.head.uncertainty(columns, labels)
-        return scores
+            columns = self.feature_map.transform(self.encoder.transform(block), said)
+            return self.head.uncertainty(columns, said.predictions if self.per_prediction else None)
+
+        return np.where(outputs.is_undecided, np.inf, np.concatenate(map_blocks(score, X)))
 
 
 @dataclass(frozen=True)

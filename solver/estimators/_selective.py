@@ -47,13 +47,13 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         n_folds = as_integer(self.cv, "cv", at_least=2)
         share = self._calibration_share()
         self._check_estimator()
-        X = as_rows(X)
+        X = as_rows(X, self.estimator)
         task, y = self._new_task(y, count_rows(X))
         plan = Plan(task, Target.of(self, task, y), options, n_folds, share)
         if plan.target.is_set:
             model, score, rule = self._fit_with_rule(X, y, plan)
         else:
-            model, rule = fit_model(self.estimator, X, y), ACCEPT_ALL
+            model, rule = fit_model(self.estimator, X, y, task), ACCEPT_ALL
             score = learn_score(self.estimator, model, X, y, plan)
         # Nothing is stored before here, so a fit that fails leaves the last one intact.
         check_columns(self, X, reset=True)
@@ -147,7 +147,7 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
                 classes = task.encode(y)
             learning, calibration = hold_out(len(y), plan.calibration_share, options.rng, classes)
             X_learning, y_learning = take_rows(X, learning), y[learning]
-            model = fit_model(self.estimator, X_learning, y_learning)
+            model = fit_model(self.estimator, X_learning, y_learning, task)
             if options.score_model != "baseline":
                 score = learn_score(self.estimator, model, X_learning, y_learning, plan)
             X, y = take_rows(X, calibration), y[calibration]
@@ -181,7 +181,7 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
 
     def _checked_rows(self, X: Any) -> Any:
         check_is_fitted(self)
-        X = as_rows(X)
+        X = as_rows(X, self.estimator_)
         check_columns(self, X, reset=False)
         return X
 

@@ -71,11 +71,11 @@ class Classification:
     def encode(self, y: NDArray[Any]) -> Codes:
         return lookup_labels(y, self._labels, "y")
 
-    def fit(self, estimator: Any, X: Any, y: NDArray[Any]) -> Any:
+    def fit(self, estimator: Any, X: Any, y: NDArray[Any], **per_row: NDArray[Any]) -> Any:
         """Return a fitted clone."""
         if is_native_booster(estimator):
             raise TypeError(PROBABILITIES_FOR_LABELS)
-        return fit_clone(estimator, *without_gaps(estimator, X, y, self.classes))
+        return fit_clone(estimator, *without_gaps(estimator, X, y, per_row, self.classes))
 
     def read(self, model: Any, X: Any) -> Outputs:
         pieces = map_blocks(lambda block, _: self._read(model, block), X, len(self.classes))
@@ -220,9 +220,9 @@ class Regression:
     def encode(self, y: Floats) -> Floats:
         return y
 
-    def fit(self, estimator: Any, X: Any, y: Floats) -> Any:
+    def fit(self, estimator: Any, X: Any, y: Floats, **per_row: NDArray[Any]) -> Any:
         """Return a fitted clone."""
-        return fit_clone(estimator, X, y)
+        return fit_clone(estimator, X, y, per_row)
 
     def read(self, model: Any, X: Any) -> Outputs:
         return Outputs.concatenate(map_blocks(lambda block, _: read_regressor(model, block), X))
