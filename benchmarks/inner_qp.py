@@ -19,8 +19,10 @@ from benchmarks.speed.report import duration, table
 from benchmarks.speed.results import environment
 from benchmarks.speed.targets import number
 from benchmarks.speed.timing import measure
-from solver._optimize.bundle import driver
-from solver._optimize.bundle.planes import Planes
+from solver._optimize.bundle import method
+from solver._optimize.bundle.model import Model
+from solver._optimize.oracle import Plane
+from solver._optimize.regularizer import Regularizer
 
 _C, _TOL = 1e-4, 1e-6
 _CAP_SECONDS = 2.0
@@ -39,9 +41,9 @@ class Step(NamedTuple):
     """A new plane, and the arguments of the QP that followed it."""
 
     slope: Floats
-    offset: float
+    intercept: float
     magnitude: float
-    options: tuple[Any, ...]
+    tolerance: float
 
 
 class Replay(NamedTuple):
@@ -55,33 +57,31 @@ def record_steps(problem: Problem, C: float, **options: Any) -> list[Step]:
     """Return the steps of one solve."""
     steps = []
 
-    class Recorder(Planes):
-        def add(self, slope: Floats, offset: float) -> None:
-            super().add(slope, offset)
-            self.newest = slope.copy(), offset
+    class Recorder(Model):
+        def best_plane(self, magnitude: float, tolerance: float) -> Plane | None:
+            newest = self.planes.mixture(np.eye(len(self.planes))[-1])
+            steps.append(Step(newest.slope, newest.intercept, magnitude, tolerance))
+            return super().best_plane(magnitude, tolerance)
 
-        def lower_bound(self, C: float, magnitude: float, *options: Any) -> float:
-            steps.append(Step(*self.newest, magnitude, options))
-            return super().lower_bound(C, magnitude, *options)
-
-    with mock.patch.object(driver, "Planes", Recorder):
-        solve(problem, C, **options)
+    with mock.patch.object(method, "Model", Recorder):
+        solve(problem, C, **{"method": "bundle", **options})
     return steps
 
 
 def replay_ours(steps: Sequence[Step], C: float) -> Replay:
-    """Feed the steps to `Planes`, as the solver does."""
-    planes, bounds = Planes(len(steps[0].slope)), []
+    """Feed the steps to the bundle's model, as the solver does."""
+    model, bounds = Model(Regularizer(C, len(steps[0].slope))), []
     for step in steps:
-        planes.add(step.slope, step.offset)
-        bounds.append(planes.lower_bound(C, step.magnitude, *step.options))
+        model.planes.add(Plane(step.slope, step.intercept))
+        plane = model.best_plane(step.magnitude, step.tolerance)
+        bounds.append(plane.intercept + model.regularizer.minimum(plane.slope))
     return Replay(bounds)
 
 
 def replay_library(library: Library, steps: Sequence[Step], C: float, cap: float) -> Replay:
     """Feed them to a library for up to `cap` seconds, with a Gram matrix that grows by a row."""
     deadline = time.perf_counter() + cap
-    slopes, offsets = np.array([s.slope for s in steps]), np.array([s.offset for s in steps])
+    slopes, intercepts = np.array([s.slope for s in steps]), np.array([s.intercept for s in steps])
     gram = np.empty((len(steps), len(steps)))
     weights, multipliers = np.zeros(len(steps)), np.zeros(len(steps) + 1)
     last_used, bounds, library_seconds = np.arange(len(steps)), [], 0.0
@@ -91,7 +91,7 @@ def replay_library(library: Library, steps: Sequence[Step], C: float, cap: float
         gram[index, kept] = gram[kept, index] = planes @ step.slope
         # Libraries have absolute tolerances, so the objective is scaled to about 1.
         hessian = gram[np.ix_(kept, kept)] / (C * step.magnitude)
-        linear = -offsets[kept] / step.magnitude
+        linear = -intercepts[kept] / step.magnitude
         found, duals, seconds = library(hessian, linear, weights[kept], multipliers[rows])
         multipliers[rows] = duals
         library_seconds += seconds
@@ -99,7 +99,7 @@ def replay_library(library: Library, steps: Sequence[Step], C: float, cap: float
         weights[kept] = found / found.sum() if found.any() else kept == index
         last_used[kept[weights[kept] > _IDLE_WEIGHT]] = index
         mixture = weights[kept] @ planes
-        bounds.append(float(weights[kept] @ offsets[kept] - mixture @ mixture / (2 * C)))
+        bounds.append(float(weights[kept] @ intercepts[kept] - mixture @ mixture / (2 * C)))
         if time.perf_counter() > deadline:
             break
     return Replay(bounds, library_seconds)

@@ -23,28 +23,41 @@ def sele_loss(scores, losses, sample_weight=None, parts=None):
     return (active * margins).sum(), active.sum(axis=0) - active.sum(axis=1)
 
 
-def design_matrix(features, predictions=None):
+def design_matrix(features, predictions=None, shared_weights=False):
     """The dense matrix that maps theta to the scores."""
     features = np.asarray(features)
     if predictions is None:
         return features
     with_bias = np.column_stack([features, np.ones(len(features), int)])
     masks = [np.asarray(predictions) == label for label in sorted(set(predictions))]
-    return np.hstack([with_bias * mask[:, None] for mask in masks])
+    return np.hstack([features] * shared_weights + [with_bias * mask[:, None] for mask in masks])
 
 
-def risk(theta, features, losses, predictions=None, sample_weight=None, parts=None):
-    design = design_matrix(features, predictions)
-    value, slope = sele_loss(design @ theta, losses, sample_weight, parts)
+def risk(
+    theta, features, losses, predictions=None, sample_weight=None, parts=None, *, offset=0,
+    shared_weights=False,
+):  # fmt: skip
+    design = design_matrix(features, predictions, shared_weights)
+    value, slope = sele_loss(design @ theta + offset, losses, sample_weight, parts)
     return value, design.T @ slope
 
 
-def exact_objective(theta, features, losses, C, predictions=None, sample_weight=None, parts=None):
-    """F(theta) in rational arithmetic, rounded once at the end."""
+def exact_objective(theta, features, losses, C, *, penalty=1, l1=0, bounds=None, **options):
+    """F(theta) in rational arithmetic, rounded once at the end. Does not look at the bounds."""
     theta, features, losses = _exact(theta), _exact(features), _exact(losses)
-    weights = None if sample_weight is None else _exact(sample_weight)
-    value, _ = risk(theta, features, losses, predictions, weights, parts)
-    return float(Fraction(C) / 2 * (theta @ theta) + value)
+    for name in options.keys() & {"sample_weight", "offset"}:
+        options[name] = _exact(options[name])
+    value, _ = risk(theta, features, losses, **options)
+
+    def per_weight(per_column, bias):
+        row = np.broadcast_to(per_column, features.shape[1])
+        if options.get("predictions") is None:
+            return _exact(row)
+        blocks = [np.append(row, bias)] * len(set(options["predictions"]))
+        return _exact(np.concatenate([row] * options.get("shared_weights", False) + blocks))
+
+    ridge = Fraction(C) / 2 * (per_weight(penalty, 1) @ theta**2)
+    return float(ridge + per_weight(l1, 0) @ abs(theta) + value)
 
 
 def _exact(values):

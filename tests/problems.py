@@ -38,6 +38,21 @@ def options(names, n_rows, seed=0):
     return {name: values[name] for name in names}
 
 
+def richer_options(names, n_rows, width, seed=0):
+    """The options of the score and the regularizer, by name. Some boxes exclude zero."""
+    rng = np.random.default_rng(seed + 2000)
+    lower = rng.permutation(np.resize([-np.inf, 0, 0.1, -0.2], width))
+    values = {
+        "offset": rng.normal(size=n_rows).round(1),
+        "shared_weights": True,
+        "penalty": 10 ** rng.uniform(-1, 1, width),
+        "l1": rng.permutation(np.resize([0, 0.01, 0.05], width)),
+        "bounds": (lower, np.maximum(lower, rng.choice([np.inf, 0, 0.3, -0.1], width))),
+    }
+    needed = options(["predictions"] * ("shared_weights" in names), n_rows, seed)
+    return needed | {name: values[name] for name in names}
+
+
 EVERY_OPTION = ("predictions", "sample_weight", "parts")
 OPTION_SETS = [(), ("predictions",), ("sample_weight",), ("parts",), EVERY_OPTION]
 

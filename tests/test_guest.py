@@ -161,7 +161,7 @@ def test_import_and_solve_work_when_no_cache_directory_is_writable(tmp_path):
         from solver._risk import dense_kernels
 
         try:
-            numba.njit(cache=True)(dense_kernels.scores_by_rows.py_func)
+            numba.njit(cache=True)(dense_kernels.matvec_by_rows.py_func)
             refusal = ""
         except RuntimeError as error:
             refusal = str(error)

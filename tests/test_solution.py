@@ -136,7 +136,7 @@ def test_a_file_of_version_1_still_loads():
         (lambda text: text.replace("0.40625", "0.30625"), "checksum"),
         (lambda text: text.replace('"content"', '"other"'), "'content' is missing"),
         (lambda text: text.replace('"version": 1', '"version": "1"'), "damaged"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer.*Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "newer.*Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_file_is_an_error(damage, message, tmp_path):

@@ -1,26 +1,25 @@
 """The oracle for other optimizers: `sele_loss` in the scores, and `SeleRisk` in theta."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import numpy as np
 
+from solver._api.path import as_theta, check_data
 from solver._base.checks import Floats, as_losses, as_vector, as_weights
-from solver._base.matrix import is_dask
 from solver._base.threads import Threads
-from solver._risk.features import in_memory
-from solver._risk.oracle import SeleOracle
+from solver._base.types import LabelsLike, MatrixLike, Seed, VectorLike
 from solver._risk.pairs import PairSweep
-from solver._risk.problem import Problem
+from solver._risk.problem import RiskArguments
 from solver._risk.rows import Rows
-
-if TYPE_CHECKING:
-    from solver._distributed.oracle import ChunkOracle
-    from solver._distributed.problem import DaskProblem
 
 
 def sele_loss(
-    scores: Any, losses: Any, *, sample_weight: Any = None, n_threads: int | None = None
+    scores: VectorLike,
+    losses: VectorLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    n_threads: int | None = None,
 ) -> tuple[float, Floats]:
     """The SELE loss `mean_ij(losses[i] * max(0, 1 + scores[j] - scores[i]))`, in O(n log n).
 
@@ -36,6 +35,11 @@ def sele_loss(
     value : float
     subgradient : ndarray of shape (n,)
         With respect to the scores. A pair exactly at the kink contributes nothing.
+
+    Examples
+    --------
+    >>> sele_loss([0.0, 0.5], [0, 1])
+    (0.375, array([ 0.25, -0.25]))
     """
     checked = np.array(as_vector(scores, "scores"))  # Writable, as the kernels were compiled for.
     n_rows = len(checked)
@@ -53,42 +57,71 @@ class SeleRisk:
     """The SELE loss of a linear score as a function of theta, without the regularizer.
 
     `risk(theta)` returns the value and a subgradient, so it fits `minimize` and SciPy's
-    `jac=True`. The arguments are those of `solve`. The features are not copied, and must not
-    change while the object is in use. Several threads may call it at once. Dask features are
-    computed once, and stay on the workers for as long as the object lives.
+    `jac=True`. The features are not copied, and must not change while the object is in use.
+    Several threads may call it at once. Dask features are computed once, and stay on the workers
+    for as long as the object lives.
+
+    Parameters
+    ----------
+    features, losses, predictions, sample_weight, parts, random_state, offset, shared_weights
+        As in `solve`.
+    n_threads : int, optional
+        As in `solve`.
 
     Attributes
     ----------
     dimension : int
         The length of theta.
+
+    Examples
+    --------
+    >>> risk = SeleRisk([[0.0], [1.0]], [0, 1])
+    >>> risk([0.5])
+    (0.375, array([-0.25]))
     """
 
     def __init__(
         self,
-        features: Any,
-        losses: Any,
+        features: MatrixLike,
+        losses: VectorLike,
         *,
-        predictions: Any = None,
-        sample_weight: Any = None,
-        parts: Any = 1,
-        random_state: Any = 0,
+        predictions: LabelsLike | None = None,
+        sample_weight: VectorLike | None = None,
+        parts: int | LabelsLike | Literal["chunks"] = 1,
+        random_state: Seed = 0,
+        offset: VectorLike | None = None,
+        shared_weights: bool = False,
         n_threads: int | None = None,
     ) -> None:
-        self._problem = check_problem(
-            features, losses, predictions, sample_weight, parts, random_state, n_threads
+        arguments = RiskArguments(
+            features,
+            losses,
+            predictions,
+            sample_weight,
+            parts,
+            random_state,
+            offset,
+            shared_weights,
         )
-        self._n_threads = n_threads
+        self._data, self._n_threads = check_data(arguments, n_threads), n_threads
         with Threads(n_threads) as threads:
-            oracle = build_oracle(self._problem, threads)
+            oracle = self._data.build_oracle(threads)
             self.dimension = len(oracle.cut_at_zero.slope)  # That pass checks the features.
         self._idle = [oracle]
 
-    def __call__(self, theta: Any) -> tuple[float, Floats]:
+    def __call__(self, theta: VectorLike) -> tuple[float, Floats]:
+        """Return the risk and a subgradient.
+
+        Parameters
+        ----------
+        theta : array-like of shape (dimension,)
+            Laid out like `Solution.theta`.
+        """
         checked = as_theta(theta, "theta", self.dimension)
         try:
             oracle = self._idle.pop()
         except IndexError:  # Other threads are using the buffers that there are.
-            oracle = build_oracle(self._problem, Threads(self._n_threads))
+            oracle = self._data.build_oracle(Threads(self._n_threads))
         with oracle.threads:
             cut = oracle.cut(checked)
         self._idle.append(oracle)
@@ -98,35 +131,3 @@ class SeleRisk:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_idle": []}
-
-
-def check_problem(
-    features: Any,
-    losses: Any,
-    predictions: Any,
-    sample_weight: Any,
-    parts: Any,
-    random_state: Any,
-    n_threads: int | None,
-) -> "Problem | DaskProblem":
-    arguments = (features, losses, predictions, sample_weight, parts, random_state)
-    if not is_dask(features):
-        return Problem.check(*arguments)
-    from solver._distributed.problem import DaskProblem
-
-    return DaskProblem(*arguments, n_threads)
-
-
-def build_oracle(problem: "Problem | DaskProblem", threads: Threads) -> "SeleOracle | ChunkOracle":
-    if not isinstance(problem, Problem):
-        return problem.build_oracle(threads)
-    features = in_memory(problem.matrix, problem.label_codes, problem.n_labels)
-    rows = Rows.of(problem.losses, problem.weights, problem.part_codes)
-    return SeleOracle(features, rows, threads, problem.names)
-
-
-def as_theta(values: Any, name: str, dimension: int) -> Floats:
-    theta = as_vector(values, name)
-    if len(theta) != dimension:
-        raise ValueError(f"{name} has {len(theta)} entries, but this score has {dimension}")
-    return theta.copy()

@@ -1,18 +1,19 @@
-"""The same problem with explicit pairs, solved by cvxpy. Shares no numerics with `solve`."""
+"""The same problem solved by cvxpy, as an independent check. Shares no numerics with `solve`."""
 
-import warnings
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from solver._api.arguments import Bounds, PerColumn, RegularizerArguments
+from solver._api.reference_model import ExplicitModel
 from solver._api.solution import Solution, as_solution
-from solver._base.checks import Floats, as_number, caller_level
-from solver._base.labels import Codes
-from solver._base.matrix import is_dask, is_sparse, require_finite
+from solver._base.checks import Floats, as_number
+from solver._base.errors import warn
+from solver._base.matrix import is_dask
+from solver._base.types import LabelsLike, MatrixLike, Seed, VectorLike
 from solver._optimize.result import ConvergenceWarning, Result, Status
-from solver._risk.problem import Problem
+from solver._risk.problem import Problem, RiskArguments
 
-MOST_PAIRS = 1_000_000
 # `converged` needs the certificate to confirm this relative gap, whatever the back end claims.
 TOL = 1e-6
 _TIGHT_OPTIONS: dict[str, dict[str, Any]] = {
@@ -23,16 +24,21 @@ _TIGHT_OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def solve_reference(
-    features: Any,
-    losses: Any,
+    features: MatrixLike,
+    losses: VectorLike,
     C: float,
     *,
-    predictions: Any = None,
-    sample_weight: Any = None,
-    parts: Any = 1,
-    random_state: Any = 0,
+    predictions: LabelsLike | None = None,
+    sample_weight: VectorLike | None = None,
+    parts: int | LabelsLike | Literal["chunks"] = 1,
+    random_state: Seed = 0,
+    offset: VectorLike | None = None,
+    shared_weights: bool = False,
+    penalty: PerColumn | None = None,
+    l1: PerColumn = 0.0,
+    bounds: Bounds | None = None,
     solver: str = "CLARABEL",
-    solver_options: dict[str, Any] | None = None,
+    solver_options: dict[str, object] | None = None,
 ) -> Solution:
     """Solve a small problem with cvxpy, as an independent check of `solve`.
 
@@ -43,6 +49,8 @@ def solve_reference(
     ----------
     features, losses, C, predictions, sample_weight, parts, random_state
         As in `solve`. A larger C regularizes more.
+    offset, shared_weights, penalty, l1, bounds
+        As in `solve`.
     solver : str, default "CLARABEL"
         A back end of cvxpy that solves quadratic programs.
     solver_options : dict, optional
@@ -59,117 +67,76 @@ def solve_reference(
     ------
     RuntimeError
         If cvxpy fails.
+
+    Examples
+    --------
+    >>> round(solve_reference([[0.0], [1.0]], [0, 1], C=1.0).objective, 6)
+    0.46875
     """
-    C = as_number(C, "C", above=0)
-    problem = _check_problem(features, losses, predictions, sample_weight, parts, random_state)
-    pairs = _Pairs(problem)
-    require_finite(problem.matrix, problem.names)
-    design = _design_matrix(problem)
-    options = _backend_options(solver, solver_options)
-    if pairs.losses_are_equal or not design[pairs.counted].count_nonzero():
-        theta, n_iter = np.zeros(design.shape[1]), 0
-        objective = bound = pairs.objective(design, theta, C)
+    risk = RiskArguments(
+        features, losses, predictions, sample_weight, parts, random_state, offset, shared_weights
+    )
+    C, problem = as_number(C, "C", above=0), _in_memory(risk)
+    schema = problem.schema
+    regularizer = RegularizerArguments(penalty, l1, bounds).checked(
+        schema.layout.width, schema.names
+    )
+    model = ExplicitModel(problem, C, regularizer)
+    result = _solve(model, C, solver, _backend_options(solver, solver_options))
+    if not result.converged:
+        warn(
+            f"cvxpy's {solver} reached a relative gap of {result.relative_gap:.2e}, above {TOL:g}. "
+            "The lower bound is valid. Standardize the features, or try another solver.",
+            ConvergenceWarning,
+        )
+    return as_solution(result, schema, regularizer)
+
+
+def _solve(model: ExplicitModel, C: float, solver: str, options: dict[str, Any]) -> Result:
+    if model.has_nothing_to_learn:
+        theta, n_iter = model.nearest_to_zero, 0
+        objective = bound = model.objective(theta)
     else:
-        theta, duals, n_iter = _run_cvxpy(design, pairs, C, solver.upper(), options)
-        objective = pairs.objective(design, theta, C)
-        bound = min(objective, pairs.dual_value(design, duals, C))
-    result = Result(
+        theta, duals, n_iter = _run_cvxpy(model, solver.upper(), options)
+        bound, dual_theta = model.dual(duals)
+        theta = _made_exact(model, theta, dual_theta)
+        objective = model.objective(theta)
+    if bound > objective + TOL * (objective + model.pairs.costs.sum()):
+        raise RuntimeError(
+            f"The bound from cvxpy's {solver}, {bound!r}, exceeds its objective, {objective!r}, so "
+            "float64 is exhausted. Standardize the features, or use solve."
+        )
+    return Result(
         theta=theta,
         objective=objective,
-        lower_bound=bound,
+        lower_bound=min(bound, objective),
         C=C,
         status=Status.converged if objective - bound <= TOL * objective else Status.stalled,
         n_iter=n_iter,
         history=(),
     )
-    if not result.converged:
-        warnings.warn(
-            f"cvxpy's {solver} reached a relative gap of {result.relative_gap:.2e}, above {TOL:g}. "
-            "The lower bound is valid. Standardize the features, or try another solver.",
-            ConvergenceWarning,
-            stacklevel=caller_level(),
-        )
-    return as_solution(result, problem.matrix.shape[1], problem.names, problem.labels)
 
 
-def _check_problem(features: Any, *others: Any) -> Problem:
-    if not is_dask(features):
-        return Problem.check(features, *others)
+def _in_memory(risk: RiskArguments) -> Problem:
+    if not is_dask(risk.features):
+        return Problem.check(risk)
     from solver._distributed.problem import download_problem
 
-    return download_problem(features, *others)
+    return download_problem(risk)
 
 
-class _Pairs:
-    """The risk is `constant + sum(costs * max(0, 1 + s[other] - s[lossy]))`."""
-
-    def __init__(self, problem: Problem) -> None:
-        losses, n_rows = problem.losses, len(problem.losses)
-        weights = np.ones(n_rows) if problem.weights is None else problem.weights
-        part = np.zeros(n_rows, np.intp) if problem.part_codes is None else problem.part_codes
-        counted = np.flatnonzero(weights)
-        sizes = np.bincount(part[counted])
-        n_pairs = int((sizes[part[counted[losses[counted] > 0]]] - 1).sum())
-        if n_pairs > MOST_PAIRS:
-            raise ValueError(
-                f"losses and parts give {n_pairs:,} pairs, but solve_reference takes at most "
-                f"{MOST_PAIRS:,}. Use solve, which forms no pairs, or pass fewer rows."
-            )
-        groups = np.split(counted[np.argsort(part[counted])], np.cumsum(sizes[sizes > 0])[:-1])
-        shares = np.zeros(n_rows)
-        lossy, other = [], []
-        for rows in groups:
-            shares[rows] = weights[rows] / weights[rows].sum()
-            first, second = np.meshgrid(rows[losses[rows] > 0], rows, indexing="ij")
-            lossy.append(first[first != second])
-            other.append(second[first != second])
-        self.lossy: Codes = np.concatenate(lossy)
-        self.other: Codes = np.concatenate(other)
-        self.costs: Floats = (losses * shares)[self.lossy] * shares[self.other] / len(groups)
-        self.constant = float(losses @ shares**2 / len(groups))  # Each row paired with itself.
-        self.counted = counted
-        self.losses_are_equal = not any(np.ptp(losses[rows]) for rows in groups)
-
-    def objective(self, design: Any, theta: Floats, C: float) -> float:
-        scores = design @ theta
-        hinges = np.maximum(0.0, 1 + (scores[self.other] - scores[self.lossy]))
-        return float(C / 2 * theta @ theta + self.costs @ hinges + self.constant)
-
-    def dual_value(self, design: Any, duals: Floats, C: float) -> float:
-        """Weak duality holds for any multipliers in the box, so clip them into it."""
-        duals, n_rows = np.clip(duals, 0.0, self.costs), design.shape[0]
-        pull = design.T @ (
-            np.bincount(self.lossy, duals, n_rows) - np.bincount(self.other, duals, n_rows)
-        )
-        return max(0.0, float(duals.sum() - (pull / C) @ pull / 2)) + self.constant
-
-
-def _design_matrix(problem: Problem) -> Any:
-    """The sparse matrix that maps theta to the scores."""
-    from scipy import sparse
-
-    # SciPy's `astype` sorts and merges entries in place, and these may be the caller's.
-    given = problem.matrix.copy() if is_sparse(problem.matrix) else problem.matrix
-    matrix = sparse.csr_array(given.astype(np.float64))
-    if problem.label_codes is None:
-        return _centred(matrix, problem.weights)
-    n_rows, width = matrix.shape
-    entries = sparse.hstack([matrix, np.ones((n_rows, 1))], format="coo")
-    columns = entries.col + problem.label_codes[entries.row] * (width + 1)
-    shape = (n_rows, problem.n_labels * (width + 1))
-    return sparse.csr_array((entries.data, (entries.row, columns)), shape=shape)
-
-
-def _centred(matrix: Any, weights: Floats | None) -> Any:
-    """A common shift cancels in every pair, and a large one would cost the back end digits."""
-    from scipy import sparse
-
-    counted = matrix if weights is None else matrix[np.flatnonzero(weights)]
-    # A column that contains a zero has no large shift.
-    full = np.flatnonzero((counted != 0).sum(axis=0) == counted.shape[0])
-    shift = np.zeros((1, matrix.shape[1]))
-    shift[0, full] = np.sort(counted[:, full].toarray(), axis=0)[counted.shape[0] // 2]
-    return matrix - sparse.csr_array(np.ones((matrix.shape[0], 1))) @ sparse.csr_array(shift)
+def _made_exact(model: ExplicitModel, theta: Floats, dual_theta: Floats) -> Floats:
+    """Back ends only come near to zeros and bounds. Where the duals say that a weight is at one,
+    put it there, unless that costs a noticeable share of the accuracy."""
+    theta = np.clip(theta, model.lower, model.upper)
+    at_kink = (dual_theta == 0) & (model.l1 > 0)
+    is_held = at_kink | (dual_theta == model.lower) | (dual_theta == model.upper)
+    most = model.objective(theta) * (1 + TOL / 1000)
+    for reach in np.abs(theta).max() * 10.0 ** -np.arange(-1, 10, 2):
+        exact = np.where(is_held & (abs(theta - dual_theta) <= reach), dual_theta, theta)
+        if model.objective(exact) <= most:
+            return exact
+    return theta
 
 
 def _backend_options(solver: str, options: dict[str, Any] | None) -> dict[str, Any]:
@@ -183,20 +150,26 @@ def _backend_options(solver: str, options: dict[str, Any] | None) -> dict[str, A
 
 
 def _run_cvxpy(
-    design: Any, pairs: _Pairs, C: float, solver: str, options: dict[str, Any]
+    model: ExplicitModel, solver: str, options: dict[str, Any]
 ) -> tuple[Floats, Floats, int]:
     """Return theta, the pairs' multipliers and the number of iterations."""
     import cvxpy as cp
 
+    pairs, design = model.pairs, model.design
     # The scores are variables, so that a pair has three entries however wide the features are.
     theta, scores = cp.Variable(design.shape[1]), cp.Variable(design.shape[0])
     slacks = cp.Variable(len(pairs.costs), nonneg=True)
-    margins = slacks >= 1 + scores[pairs.other] - scores[pairs.lossy]
+    hinges = slacks >= model.margins + scores[pairs.other] - scores[pairs.lossy]
     unit = pairs.costs.mean()  # Back ends have absolute tolerances, so make the costs about 1.
-    objective = C / (2 * unit) * cp.sum_squares(theta) + (pairs.costs / unit) @ slacks
-    program = cp.Problem(cp.Minimize(objective), [margins, scores == design @ theta])
-    n_iter = _solve_program(program, solver, options)
-    return theta.value, margins.dual_value * unit, n_iter
+    objective = (model.ridge / (2 * unit)) @ cp.square(theta) + (pairs.costs / unit) @ slacks
+    constraints = [hinges, scores == design @ theta]
+    if len(kinked := np.flatnonzero(model.l1)):
+        objective += (model.l1[kinked] / unit) @ cp.abs(theta[kinked])
+    for sign, limits in ((1, model.lower), (-1, model.upper)):
+        if len(limited := np.flatnonzero(np.isfinite(limits))):
+            constraints.append(sign * theta[limited] >= sign * limits[limited])
+    n_iter = _solve_program(cp.Problem(cp.Minimize(objective), constraints), solver, options)
+    return theta.value, hinges.dual_value * unit, n_iter
 
 
 def _solve_program(program: Any, solver: str, options: dict[str, Any]) -> int:

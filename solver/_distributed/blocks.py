@@ -1,6 +1,5 @@
-"""Cutting and joining blocks of rows, their checksums, and errors about a row in one."""
+"""Cutting and joining blocks of rows, and their checksums."""
 
-import re
 import zlib
 from collections.abc import Sequence
 from itertools import pairwise
@@ -40,14 +39,6 @@ def checksum(*arrays: Any) -> int:
         if array is not None:
             total = zlib.crc32(np.ascontiguousarray(array, np.float32).data, total)
     return total
-
-
-def renumbered(error: Exception, first_row: int, suffix: str = "") -> Exception:
-    """Reword an error about a row of one block. The position is its last "at row" or "but row"."""
-    found = re.fullmatch(r"(.*\b(?:at|but) row )(\d+)(.*)", str(error), re.DOTALL)
-    if found is None:
-        return error
-    return type(error)(f"{found[1]}{first_row + int(found[2])}{suffix}{found[3]}")
 
 
 def _join(pieces: tuple[Any, ...], axis: int) -> Any:

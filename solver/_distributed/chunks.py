@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from solver._base.errors import Names, renumbered
 from solver._base.labels import Codes
 from solver._base.matrix import Matrix, as_matrix, is_sparse, require_finite
 from solver._distributed.blocks import (
@@ -16,10 +17,11 @@ from solver._distributed.blocks import (
     join_columns,
     join_rows,
     overlaps,
-    renumbered,
 )
 from solver._distributed.workers import Call, Handle, Workers
-from solver._risk.features import Names, in_memory, typical_rows
+from solver._risk.features import in_memory
+from solver._risk.layout import Layout
+from solver._risk.rows import typical_rows
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class ChunkedMatrix:
         calls = [(groups[k] - self.bounds[k],) for k in wanted]
         return join_rows(*self.gather(self.map(_take, calls, wanted)))[np.argsort(order)]
 
-    def require_finite(self, names: Names) -> None:
+    def require_finite(self, names: Names | None) -> None:
         self.gather(self.map(require_finite, [(names,)] * len(self.handles)))
 
     def send(self, vector: NDArray[Any]) -> list[Handle]:
@@ -175,7 +177,8 @@ def _convert(chunk: Any) -> Matrix:
 
 
 def _summarize(chunk: Matrix) -> Summary:
-    return Summary(in_memory(chunk, None, 1).n_entries, is_sparse(chunk), _fingerprint(chunk))
+    n_entries = in_memory(chunk, None, Layout(chunk.shape[1])).n_entries
+    return Summary(n_entries, is_sparse(chunk), _fingerprint(chunk))
 
 
 def _take(chunk: Matrix, rows: Codes) -> Matrix:

@@ -5,39 +5,41 @@ from itertools import repeat
 import numpy as np
 
 from solver._base.checks import Floats
+from solver._base.errors import Names
 from solver._base.labels import Codes
 from solver._base.matrix import Matrix, is_sparse
 from solver._base.threads import Threads
 from solver._distributed.chunks import ChunkedMatrix
 from solver._distributed.workers import Handle
-from solver._risk.features import Features, Names, in_memory
+from solver._risk.features import Features, in_memory
+from solver._risk.layout import Layout
 
 
 class ChunkedFeatures(Features):
     """Each row's score comes to the client and its slope goes back: 16 bytes an oracle call."""
 
-    def __init__(self, matrix: ChunkedMatrix, labels: Codes | None, n_labels: int) -> None:
-        super().__init__((matrix.shape[0], matrix.shape[1]), labels, n_labels)
+    def __init__(self, matrix: ChunkedMatrix, labels: Codes | None, layout: Layout) -> None:
+        super().__init__((matrix.shape[0], matrix.shape[1]), labels, layout)
         self._matrix = matrix
         self.n_entries = matrix.n_entries
         self.is_sparse = any(summary.is_sparse for summary in matrix.summaries)
         self._held_labels: list[Handle] = (
             [None] * len(matrix.handles)
             if labels is None
-            else matrix.send(labels.astype(np.min_scalar_type(n_labels)))
+            else matrix.send(labels.astype(np.min_scalar_type(layout.block_shape[0])))
         )
 
-    def scores(self, theta: Floats, out: Floats, threads: Threads) -> None:
-        shared = (self.theta_shape[0], self.centre, theta)
-        handles = self._matrix.map(_scores, [(held, *shared) for held in self._held_labels])
+    def matvec(self, theta: Floats, out: Floats, threads: Threads) -> None:
+        shared = (self.layout, self.centre, theta)
+        handles = self._matrix.map(_matvec, [(held, *shared) for held in self._held_labels])
         np.concatenate(self._matrix.gather(handles), out=out)
 
-    def combine(self, slope: Floats, threads: Threads) -> Floats:
+    def rmatvec(self, slope: Floats, threads: Threads) -> Floats:
         calls = [
-            (held, self.theta_shape[0], self.centre, slope[run])
+            (held, self.layout, self.centre, slope[run])
             for held, run in zip(self._held_labels, self._matrix.runs, strict=True)
         ]
-        return self._matrix.add_up(self._matrix.map(_combine, calls))
+        return self._matrix.add_up(self._matrix.map(_rmatvec, calls))
 
     def take(self, rows: Codes) -> Matrix:
         taken = self._matrix.take(rows)
@@ -47,7 +49,7 @@ class ChunkedFeatures(Features):
             return sparse.csr_array(taken)
         return taken
 
-    def require_finite(self, names: Names) -> None:
+    def require_finite(self, names: Names | None) -> None:
         self._matrix.require_finite(names)
 
     def _medians(self, rows: Codes) -> Floats:
@@ -60,24 +62,24 @@ class ChunkedFeatures(Features):
         return medians
 
 
-def _centred(chunk: Matrix, labels: Codes | None, n_labels: int, centre: Floats) -> Features:
-    features = in_memory(chunk, labels, n_labels)
+def _centred(chunk: Matrix, labels: Codes | None, layout: Layout, centre: Floats) -> Features:
+    features = in_memory(chunk, labels, layout)
     features.centre = _usual(centre)
     return features
 
 
-def _scores(
-    chunk: Matrix, labels: Codes | None, n_labels: int, centre: Floats, theta: Floats
+def _matvec(
+    chunk: Matrix, labels: Codes | None, layout: Layout, centre: Floats, theta: Floats
 ) -> Floats:
     out = np.empty(chunk.shape[0])
-    _centred(chunk, labels, n_labels, centre).scores(theta, out, Threads(1))
+    _centred(chunk, labels, layout, centre).matvec(theta, out, Threads(1))
     return out
 
 
-def _combine(
-    chunk: Matrix, labels: Codes | None, n_labels: int, centre: Floats, slope: Floats
+def _rmatvec(
+    chunk: Matrix, labels: Codes | None, layout: Layout, centre: Floats, slope: Floats
 ) -> Floats:
-    return _centred(chunk, labels, n_labels, centre).combine(_usual(slope), Threads(1))
+    return _centred(chunk, labels, layout, centre).rmatvec(_usual(slope), Threads(1))
 
 
 def _usual(vector: Floats) -> Floats:

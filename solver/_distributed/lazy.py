@@ -13,12 +13,13 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
 from solver._base.checks import Floats, as_column
+from solver._base.errors import Names, RowError, renumbered
 from solver._base.labels import encode_labels
 from solver._base.matrix import is_dask
-from solver._distributed.blocks import cut_rows, join_columns, join_rows, overlaps, renumbered
+from solver._base.tables import as_names
+from solver._distributed.blocks import cut_rows, join_columns, join_rows, overlaps
 from solver._distributed.workers import is_table
 
-Score = Callable[[Any, Any], Floats]
 Sizes = list[Any]  # Rows in each chunk, or NaN where Dask does not know.
 
 
@@ -41,22 +42,22 @@ def shape_of(collection: Any) -> tuple[Any, ...]:
     return tuple(collection.shape)
 
 
-def names_of(features: Any) -> tuple[str, ...] | None:
-    """A table's column names, if all are text."""
-    if is_table(features) and all(isinstance(column, str) for column in features.columns):
-        return tuple(map(str, features.columns))
-    return None
+def names_of(features: Any) -> Names | None:
+    return as_names(features.columns) if is_table(features) else None
 
 
-def lazy_scores(score: Score, features: Any, predictions: Any) -> Any:
-    """Return a Dask array that applies `score(features, predictions)` to each chunk of rows."""
+def lazy_scores(score: Callable[..., Floats], features: Any, vectors: dict[str, Any]) -> Any:
+    """Return a Dask array that applies `score(features, **vectors)` to each chunk of rows."""
     chunks, sizes = _delayed_rows(features)
-    labels = [None] * len(chunks)
-    if predictions is not None:
-        labels, sizes = _labels_beside(chunks, sizes, predictions)
+    beside: list[dict[str, Any]] = [{} for _ in chunks]
+    for name, vector in vectors.items():
+        if vector is not None:
+            blocks, sizes = _cut_to_match(chunks, sizes, vector, name)
+            for arguments, block in zip(beside, blocks, strict=True):
+                arguments[name] = block
     first_rows = np.cumsum([0, *sizes]).tolist()
     task = dask.delayed(partial(_score_chunk, score), pure=False)
-    pieces = [task(k, first_rows[k], chunks[k], labels[k]) for k in range(len(chunks))]
+    pieces = [task(k, first_rows[k], chunks[k], **beside[k]) for k in range(len(chunks))]
     # `da.concatenate` would drop empty chunks, and the scores would no longer line up with rows.
     name = f"sele_uncertainty-{uuid.uuid4().hex}"
     layer = {(name, k): piece.key for k, piece in enumerate(pieces)}
@@ -64,30 +65,34 @@ def lazy_scores(score: Score, features: Any, predictions: Any) -> Any:
     return da.Array(graph, name, (tuple(sizes),), meta=np.empty(0))
 
 
-def _score_chunk(score: Score, index: int, first_row: float, chunk: Any, labels: Any) -> Floats:
+def _score_chunk(
+    score: Callable[..., Floats], index: int, first_row: float, chunk: Any, **vectors: Any
+) -> Floats:
     if chunk.shape[0] == 0:
         return np.empty(0)
     try:
-        return score(chunk, labels)
-    except (TypeError, ValueError) as error:
+        return score(chunk, **vectors)
+    except RowError as error:
         if math.isnan(first_row):
             raise renumbered(error, 0, f" of chunk {index}") from None
         raise renumbered(error, int(first_row)) from None
 
 
-def _labels_beside(chunks: list[Any], sizes: Sizes, predictions: Any) -> tuple[list[Any], Sizes]:
-    """Return the predictions for each chunk, and the sizes, which that may have had to measure."""
-    if not is_dask(predictions):
+def _cut_to_match(
+    chunks: list[Any], sizes: Sizes, vector: Any, name: str
+) -> tuple[list[Any], Sizes]:
+    """Return the vector's rows for each chunk, and the sizes, which it may have had to measure."""
+    if not is_dask(vector):
         sizes = _measured(chunks, sizes)
-        column = _label_column(predictions, sum(sizes))
+        column = _as_column(vector, name, sum(sizes))
         return [column[start:stop] for start, stop in pairwise(np.cumsum([0, *sizes]))], sizes
-    check_collection(predictions, "predictions")
-    blocks, own_sizes = _delayed_rows(predictions)
+    check_collection(vector, name)
+    blocks, own_sizes = _delayed_rows(vector)
     if len(blocks) == len(chunks) and (own_sizes == sizes or math.isnan(sum(own_sizes + sizes))):
         return blocks, sizes  # Like Dask, pair chunks of unknown size up; each task checks its own.
     sizes, own_sizes = _measured(chunks, sizes), _measured(blocks, own_sizes)
     if sum(own_sizes) != sum(sizes):
-        raise ValueError(f"predictions has {sum(own_sizes)} rows, but {sum(sizes)} are expected")
+        raise ValueError(f"{name} has {sum(own_sizes)} rows, but {sum(sizes)} are expected")
     cut, join = dask.delayed(cut_rows), dask.delayed(join_rows)
     return [
         join(*(cut(blocks[k], start, stop) for k, start, stop in pieces)) if pieces else None
@@ -95,10 +100,10 @@ def _labels_beside(chunks: list[Any], sizes: Sizes, predictions: Any) -> tuple[l
     ], sizes
 
 
-def _label_column(predictions: Any, n_rows: int) -> Any:
-    if hasattr(predictions, "dtype"):
-        return as_column(predictions, "predictions", n_rows)
-    labels, codes = encode_labels(predictions, "predictions", n_rows)
+def _as_column(values: Any, name: str, n_rows: int) -> Any:
+    if hasattr(values, "dtype") or name != "predictions":
+        return as_column(values, name, n_rows)
+    labels, codes = encode_labels(values, name, n_rows)
     return np.fromiter(labels, dtype=object)[codes]
 
 

@@ -14,115 +14,113 @@ from solver._base.threads import Threads
 from solver._distributed.blocks import checksum, join_rows
 from solver._distributed.chunks import ChunkedMatrix, changed_error
 from solver._distributed.parts import Parts
-from solver._distributed.sample import draw_rows, sample_oracle, sample_size
-from solver._optimize.oracle import Cut, Oracle
-from solver._risk import rounding
-from solver._risk.features import Names, in_memory, typical_rows
-from solver._risk.oracle import SeleOracle
-from solver._risk.rows import Rows
+from solver._distributed.sample import draw_rows, sample_size
+from solver._optimize.oracle import Curvature, Cut
+from solver._risk import sampled_start
+from solver._risk.features import in_memory
+from solver._risk.layout import Layout
+from solver._risk.oracle import RankingOracle, SeleOracle
+from solver._risk.problem import Schema
+from solver._risk.rows import Rows, typical_rows
 
 
-class ChunkOracle(Oracle):
+class ChunkOracle(RankingOracle):
     """Cuts come from all rows. What only steers the search comes from a sample, fetched once."""
 
-    floor = 0.0
-    baseline: float
-
-    def __init__(self, matrix: ChunkedMatrix, parts: Parts, threads: Threads, names: Names) -> None:
-        self._matrix, self._parts, self.threads, self._names = matrix, parts, threads, names
+    def __init__(
+        self, matrix: ChunkedMatrix, parts: Parts, schema: Schema, threads: Threads
+    ) -> None:
+        self._matrix, self._parts, self._schema, self.threads = matrix, parts, schema, threads
         self._mean_losses = np.array([profile.mean_loss for profile in parts.profiles])
-        self.baseline = math.fsum(self._mean_losses / len(parts.chunks))
+        self.scale = math.fsum(self._mean_losses / len(parts.chunks))
         self._sample, self._rows_of_one_part = self._draw_sample()
-        self.curvature = self._sample.curvature
-        self.features = self._sample.features  # Of the right width and labels.
 
-    def cut(self, theta: Floats) -> Cut:
-        if not theta.any():
-            return self.cut_at_zero
-        mean = self._mean(_cut, theta)
+    @property
+    def curvature(self) -> Curvature:
+        return self._sample.curvature
+
+    @cached_property
+    def floor(self) -> float:
+        is_flat = not any(profile.loss_deviation for profile in self._parts.profiles)
+        return self.scale if is_flat else 0.0
+
+    def plain_cut(self, theta: Floats) -> Cut:
+        mean = self._mean(_cut, theta) if theta.any() else self._first_pass[0]
         if not np.isfinite(mean).all():
-            return self.cut_at_zero._replace(theta=theta, value=math.inf)
-        cut = Cut(theta, float(mean[0]), mean[2:], float(mean[1]))
-        return rounding.with_doubt(cut, self.slope_error, self.baseline)
+            return Cut(theta, math.inf, np.zeros(len(theta)), -math.inf)
+        return Cut(theta, float(mean[0]), mean[2:], float(mean[1]))
 
-    @cached_property
-    def cut_at_zero(self) -> Cut:
-        slope = self._at_zero[0]
-        return Cut(np.zeros(len(slope)), self.baseline, slope, self.baseline)
-
-    @cached_property
+    @property
     def slope_error(self) -> Floats:
-        """From every part, never from the sample, since the certificate rests on it."""
-        return self._at_zero[1]
+        return self._first_pass[1, 2:]
 
-    def typical_span(self, theta: Floats) -> float:
-        """A lower bound on the range of the scores inside a part, from a few rows."""
+    @property
+    def offset_error(self) -> float:
+        return float(self._first_pass[1, 1])
+
+    def typical_span(self, step: Floats) -> float:
         scores = np.empty(len(self._rows_of_one_part))
-        features = self.features.subset(self._rows_of_one_part)
-        features.centre = self.features.centre
-        features.scores(theta, scores, self.threads)
+        features = self._sample.features.subset(self._rows_of_one_part)
+        features.centre = self._sample.features.centre
+        features.matvec(step, scores, self.threads)
         return float(scores.max()) - float(scores.min())
 
     def sample_to_start_from(self) -> SeleOracle | None:
-        """The sample, if it is small enough to be cheap and large enough to point the way."""
-        size = len(self._sample.rows)
-        is_useful = 20 * self.features.dimension <= size <= self._matrix.shape[0] / 16
-        return self._sample if is_useful else None
+        sizes = len(self._sample.rows), self._matrix.shape[0], self._schema.layout.dimension
+        return self._sample if sampled_start.is_useful(*sizes) else None
 
     def explain_stall(self, C: float, gap: float) -> str | None:
         return self._sample.explain_stall(C, gap)
 
     @cached_property
-    def _at_zero(self) -> tuple[Floats, Floats]:
-        """The slope and its error. This pass also finds any NaN in the features."""
+    def _first_pass(self) -> Floats:
+        """The cut at zero, and below it the errors of a cut. The certificate rests on those, so
+        they come from every part and never from the sample. Also finds any NaN in the features."""
+        names = self._schema.names
         if len(self._parts.chunks) < len(self._matrix.handles):
-            self._matrix.require_finite(self._names)  # No cut reads a chunk without weight.
+            self._matrix.require_finite(names)  # No cut reads a chunk without weight.
         try:
-            slope, error = self._mean(_slope_and_error)
+            return self._mean(_cut_at_zero_and_errors)
         except ValueError as fault:
             overflow = fault
-        else:
-            return slope, error
-        self._matrix.require_finite(self._names)  # Unlike a part, it knows the row's number.
+        self._matrix.require_finite(names)  # Unlike a part, it knows the row's number.
         raise overflow
 
     def _mean(self, question: Callable[..., Floats], *arguments: Any) -> Floats:
         """The mean over the parts of `question(the part's oracle, *arguments)`."""
         parts = self._parts
         calls = [
-            (*held, parts.n_labels, profile.checksum, len(parts.chunks), question, *arguments)
+            (*held, self._schema.layout, profile.checksum, len(parts.chunks), question, *arguments)
             for held, profile in zip(parts.held, parts.profiles, strict=True)
         ]
         return self._matrix.add_up(self._matrix.map(_ask_part, calls, parts.chunks))
 
     def _draw_sample(self) -> tuple[SeleOracle, Codes]:
         """Return the sample, and a few of its rows that come from one part."""
-        matrix, parts = self._matrix, self._parts
-        bounds = np.cumsum(1 + self._mean_losses / (self.baseline or 1.0))
-        ticks = np.rint(bounds / bounds[-1] * sample_size(matrix, parts.n_labels))
+        matrix, parts, schema = self._matrix, self._parts, self._schema
+        bounds = np.cumsum(1 + self._mean_losses / (self.scale or 1.0))
+        ticks = np.rint(bounds / bounds[-1] * sample_size(matrix, schema.layout))
         counts = np.diff(ticks, prepend=0).astype(int).tolist()
         asked = [k for k, count in enumerate(counts) if count]
-        calls = [(*parts.held[k], self.baseline, counts[k], k) for k in asked]
+        calls = [(*parts.held[k], self.scale, counts[k], k) for k in asked]
         drawn = matrix.gather(matrix.map(_draw, calls, (parts.chunks[k] for k in asked)))
-        pieces, losses, weights, codes = zip(*drawn, strict=True)
-        sample = sample_oracle(
-            join_rows(*pieces),
-            np.concatenate(losses),
-            np.concatenate(weights),
-            None if parts.labels is None else np.concatenate(codes),
-            parts.n_labels,
-            self.threads,
-            self._names,
+        pieces, losses, weights, offset, codes = (
+            None if column[0] is None else join_rows(*column) for column in zip(*drawn, strict=True)
         )
-        return sample, typical_rows(len(losses[0]), None)
+        rows = Rows.of(as_losses(losses), weights, None, offset)
+        sample = SeleOracle(
+            in_memory(pieces, codes, schema.layout), rows, self.threads, schema.names
+        )
+        return sample, typical_rows(len(drawn[0][1]), None)
 
 
 def _ask_part(
     chunk: Matrix,
     losses: Floats,
     weights: Floats | None,
+    offset: Floats | None,
     codes: Codes | None,
-    n_labels: int,
+    layout: Layout,
     first_checksum: int,
     n_parts: int,
     question: Callable[..., Floats],
@@ -133,30 +131,33 @@ def _ask_part(
     The oracle is built anew each time. Kept on the worker, its buffers would escape Dask's
     accounts, and two calls at once would write over each other.
     """
-    if checksum(losses, weights, codes) != first_checksum:
-        return changed_error("losses, sample_weight or predictions")
-    rows = Rows.of(as_losses(losses), weights)
-    oracle = SeleOracle(in_memory(chunk, codes, n_labels), rows, Threads(1))
+    if checksum(losses, weights, offset, codes) != first_checksum:
+        return changed_error("losses, sample_weight, offset or predictions")
+    rows = Rows.of(as_losses(losses), weights, None, offset)
+    oracle = SeleOracle(in_memory(chunk, codes, layout), rows, Threads(1))
     return question(oracle, *arguments) / n_parts
 
 
 def _cut(oracle: SeleOracle, theta: Floats) -> Floats:
     cut = oracle.plain_cut(theta)
-    return np.concatenate([[cut.value, cut.offset], cut.slope])
+    return np.concatenate([[cut.value, cut.intercept], cut.slope])
 
 
-def _slope_and_error(oracle: SeleOracle) -> Floats:
-    return np.stack([oracle.cut_at_zero.slope, oracle.slope_error])
+def _cut_at_zero_and_errors(oracle: SeleOracle) -> Floats:
+    errors = np.concatenate([[oracle.offset_error] * 2, oracle.slope_error])
+    return np.stack([_cut(oracle, np.zeros(len(oracle.slope_error))), errors])
 
 
 def _draw(
     chunk: Matrix,
     losses: Floats,
     weights: Floats | None,
+    offset: Floats | None,
     codes: Codes | None,
     mean_loss: float,
     count: int,
     seed: int,
 ) -> tuple[Any, ...]:
     rows, unbiased = draw_rows(losses, weights, mean_loss, count, seed)
-    return chunk[rows], losses[rows], unbiased, None if codes is None else codes[rows]
+    others = (None if vector is None else vector[rows] for vector in (offset, codes))
+    return chunk[rows], losses[rows], unbiased, *others

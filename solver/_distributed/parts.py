@@ -1,4 +1,4 @@
-"""The losses, weights and labels of `parts="chunks"`: checked on the workers, and kept there."""
+"""The per-row arguments of `parts="chunks"`: checked on the workers, and kept there."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats, as_losses, as_weights
+from solver._base.checks import Floats, as_losses, as_vector, as_weights
 from solver._base.labels import Codes, encode_labels
 from solver._base.matrix import Matrix
 from solver._distributed.blocks import checksum
 from solver._distributed.chunks import ChunkedMatrix
 from solver._distributed.workers import Handle
+from solver._risk.problem import RiskArguments
 from solver._risk.rows import Rows
 
 
@@ -29,20 +30,19 @@ class Profile:
 
 
 class Parts:
-    """`held[k]` has the handles of part k's losses, weights and label codes.
+    """`held[k]` has the handles of part k's losses, weights, offset and label codes.
 
     A vector that is not in `blocks` is in the client's memory. A chunk without weight is no part.
     """
 
     def __init__(
-        self, matrix: ChunkedMatrix, vectors: dict[str, Any], blocks: dict[str, Any]
+        self, matrix: ChunkedMatrix, arguments: RiskArguments, blocks: dict[str, Any]
     ) -> None:
-        self._matrix, self._vectors, self._blocks = matrix, vectors, blocks
+        self._matrix, self._vectors, self._blocks = matrix, vars(arguments), blocks
         losses, weights = self._hold_numbers("losses"), self._hold_numbers("sample_weight")
         self.labels, codes = self._hold_labels()
-        self.n_labels = 1 if self.labels is None else len(self.labels)
-        held = list(zip(losses, weights, codes, strict=True))
-        calls = [(*handles, self.n_labels) for handles in held]
+        held = list(zip(losses, weights, self._hold_numbers("offset"), codes, strict=True))
+        calls = [(*handles, len(self.labels or [None])) for handles in held]
         profiles = matrix.gather(matrix.workers.map(_profile, calls))
         self.chunks = [k for k, profile in enumerate(profiles) if profile is not None]
         if not self.chunks:
@@ -58,9 +58,9 @@ class Parts:
             held = matrix.workers.map(_check_numbers, [(*call, name) for call in calls])
             matrix.gather(matrix.workers.map(_nothing, zip(held)))
             return held
-        if values is None and name == "sample_weight":
+        if values is None and name != "losses":
             return [None] * len(matrix.handles)
-        return matrix.send(as_losses(values, name, length=matrix.shape[0]))
+        return matrix.send(_as_numbers(values, name, matrix.shape[0]))
 
     def _hold_labels(self) -> tuple[list[Any] | None, list[Handle]]:
         matrix, name = self._matrix, "predictions"
@@ -80,7 +80,11 @@ class Parts:
 
 
 def _check_numbers(chunk: Matrix, values: Any, name: str) -> Floats:
-    return as_losses(values, name)
+    return _as_numbers(values, name, None)
+
+
+def _as_numbers(values: Any, name: str, length: int | None) -> Floats:
+    return (as_vector if name == "offset" else as_losses)(values, name, length=length)
 
 
 def _nothing(checked: Floats) -> None:
@@ -96,7 +100,11 @@ def _recode(chunk: Matrix, encoded: tuple[list[Any], Codes], table: NDArray[Any]
 
 
 def _profile(
-    losses: Floats, weights: Floats | None, codes: Codes | None, n_labels: int
+    losses: Floats,
+    weights: Floats | None,
+    offset: Floats | None,
+    codes: Codes | None,
+    n_labels: int,
 ) -> Profile | None:
     if weights is not None and not weights.any():
         return None
@@ -104,7 +112,7 @@ def _profile(
     values = losses[counted]
     unit = float(values.max()) or 1.0  # Squares of the losses themselves might overflow.
     return Profile(
-        checksum=checksum(losses, weights, codes),
+        checksum=checksum(losses, weights, offset, codes),
         mean_loss=Rows.of(losses, weights).mean_loss,
         weight=float(len(losses) if weights is None else weights.sum()),
         n_rows=len(values),

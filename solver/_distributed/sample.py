@@ -2,22 +2,19 @@
 
 import numpy as np
 
-from solver._base.checks import Floats, as_losses
+from solver._base.checks import Floats
 from solver._base.labels import Codes
-from solver._base.matrix import Matrix
-from solver._base.threads import Threads
 from solver._distributed.chunks import ChunkedMatrix
-from solver._risk.features import Names, in_memory
-from solver._risk.oracle import SeleOracle
-from solver._risk.rows import Rows
+from solver._risk.layout import Layout
 
+# Enough rows for each weight to estimate a covariance, within a download of tens of megabytes.
 _USUAL_ROWS, _FEWEST_ROWS, _ROWS_PER_WEIGHT, _MOST_ENTRIES = 2000, 64, 100, 2**22
 
 
-def sample_size(matrix: ChunkedMatrix, n_labels: int) -> int:
+def sample_size(matrix: ChunkedMatrix, layout: Layout) -> int:
     """Depends on the width, and not on the number of rows."""
     n_rows, width = matrix.shape
-    wanted = max(_USUAL_ROWS, _ROWS_PER_WEIGHT * n_labels * (width + 1))
+    wanted = max(_USUAL_ROWS, _ROWS_PER_WEIGHT * layout.block_shape[0] * (width + 1))
     return max(_FEWEST_ROWS, min(wanted, _MOST_ENTRIES * n_rows // matrix.n_entries))
 
 
@@ -35,16 +32,3 @@ def draw_rows(
     drawn = np.searchsorted(bounds, np.clip(points, np.nextafter(0, 1), bounds[-1]))
     rows, repeats = np.unique(drawn, return_counts=True)
     return rows, repeats / boosts[rows]
-
-
-def sample_oracle(
-    matrix: Matrix,
-    losses: Floats,
-    weights: Floats,
-    codes: Codes | None,
-    n_labels: int,
-    threads: Threads,
-    names: Names,
-) -> SeleOracle:
-    rows = Rows.of(as_losses(losses), weights)
-    return SeleOracle(in_memory(matrix, codes, n_labels), rows, threads, names)

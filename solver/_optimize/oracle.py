@@ -1,5 +1,6 @@
-"""What the bundle method asks of a risk."""
+"""What a method may ask of a convex risk."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -8,17 +9,42 @@ from solver._base.checks import Floats
 LinearMap = Callable[[Floats], Floats]
 
 
+class Plane(NamedTuple):
+    """`<slope, theta> + intercept`, which lies below the risk for every theta.
+
+    Rounding may have moved each entry of the slope by the oracle's `slope_error` plus this one.
+    """
+
+    slope: Floats
+    intercept: float
+    slope_error: Floats | float = 0.0
+
+
 class Cut(NamedTuple):
-    """The risk at `theta`, and the plane `<slope, x> + offset` that touches it there."""
+    """The risk at `theta`, and the plane that touches it there. Overflow makes `value` infinite."""
 
     theta: Floats
     value: float
     slope: Floats
-    offset: float
+    intercept: float
+
+
+class Hessian(Protocol):
+    """An estimate H of the risk's Hessian with its kinks smoothed. It affects only the speed."""
+
+    @property
+    def is_guess(self) -> bool:
+        """Whether the point said nothing about the kinks, so that H is soon out of date."""
+
+    def matvec(self, vector: Floats) -> Floats:
+        """The product with H."""
+
+    def inverse(self, stiffness: Floats | float) -> LinearMap:
+        """Return the product with the inverse of `diag(stiffness) + H`."""
 
 
 class Curvature(Protocol):
-    """An estimate H of the risk's smoothed Hessian. It affects speed, never the certificate."""
+    """A source of Hessians, and what they cost."""
 
     @property
     def cost(self) -> float:
@@ -28,33 +54,44 @@ class Curvature(Protocol):
     def delay(self) -> int:
         """Steps to try without it first, where it often gains less than it costs."""
 
-    def measure(self, theta: Floats) -> None:
-        """Estimate H at `theta`."""
-
-    def inverse(self, C: float) -> LinearMap:
-        """Return the product with the inverse of C I + H."""
+    def measure(self, theta: Floats) -> Hessian:
+        """Estimate the Hessian at `theta`."""
 
 
 class Oracle:
     """A convex risk. Only `cut` is required; the rest is what else may be known about it."""
 
-    curvature: Curvature | None = None
-    floor = -float("inf")
-    """A lower bound on the risk."""
-    baseline: float | None = None
-    """The objective of a useless answer. The gap must be small beside the gain over it too."""
+    scale = 0.0
+    """The size of the terms that a value is summed from, even where the value itself is small."""
 
     def cut(self, theta: Floats) -> Cut:
         raise NotImplementedError
+
+    @property
+    def curvature(self) -> Curvature | None:
+        return None
+
+    @property
+    def floor(self) -> float:
+        """A lower bound on the risk."""
+        return -math.inf
 
     @property
     def slope_error(self) -> Floats | float:
         """How far rounding may have moved each entry of a slope."""
         return 0.0
 
-    def rounding_error(self, theta: Floats) -> float:
-        """How far rounding may have lifted the planes near `theta`."""
+    def value_error(self, theta: Floats) -> float:
+        """How far rounding may have moved the value at `theta`."""
         return 0.0
+
+    def overshoot(self, theta: Floats) -> float:
+        """How far above the risk a plane was seen to lie at `theta`."""
+        return 0.0
+
+    def contradiction(self, finding: str) -> Exception:
+        """The error for a bound that cannot be true."""
+        return RuntimeError(f"Internal error in sele-solver: {finding}. Please report it.")
 
     def explain_stall(self, C: float, gap: float) -> str | None:
         """Say what to change, if the cause is known."""

@@ -1,4 +1,4 @@
-"""The iteration log, and the warning for a run that ends early."""
+"""The iteration log, the callback, and the warning for a run that ends early."""
 
 import warnings
 
@@ -8,7 +8,19 @@ from solver._optimize.result import ConvergenceWarning, Progress, Result, Status
 from solver._optimize.settings import Settings
 
 
-def log_progress(progress: Progress) -> None:
+def announce(progress: Progress, settings: Settings) -> Status | None:
+    """Tell the log and the callback, which may stop the run."""
+    if settings.verbose:
+        _log_progress(progress)
+    if settings.callback is not None:
+        try:
+            settings.callback(progress)
+        except StopIteration:
+            return Status.stopped
+    return None
+
+
+def _log_progress(progress: Progress) -> None:
     if progress.n_iter == 1:
         print(
             f"{'iter':>6} {'objective':>17} {'lower bound':>17} {'rel. gap':>10} "
@@ -32,7 +44,7 @@ def warn_if_unfinished(result: Result, settings: Settings, oracle: Oracle) -> No
     shortfall = (
         f"above tol={settings.tol:g}"
         if result.relative_gap > settings.tol
-        else "within tol, but not yet small beside the gain over theta = 0"
+        else "within tol, but not yet small beside the gain over the starting point"
     )
     warnings.warn(
         f"The solver {cause} after {result.n_iter} oracle calls at C={result.C:g}. The gap is "

@@ -21,7 +21,7 @@ class ConvergenceWarning(UserWarning):
     """A run ended before its gap reached `tol`."""
 
 
-class _Certificate:
+class _HasGap:
     objective: float
     lower_bound: float
 
@@ -39,13 +39,13 @@ class _Certificate:
 
 
 @dataclass(frozen=True)
-class Progress(_Certificate):
-    """The state after one oracle call, as the log, the callback and the history see it.
+class Progress(_HasGap):
+    """The state after one step, as the log, the callback and the history see it.
 
     Attributes
     ----------
     n_iter : int
-        Oracle calls so far.
+        Steps so far. A step of the bundle method is one oracle call.
     objective, lower_bound : float
         The best values so far; the minimum lies between them.
     n_planes : int
@@ -62,13 +62,14 @@ class Progress(_Certificate):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Result(_Certificate):
+class Result(_HasGap):
     """The best point found, with a certificate: `lower_bound <= min F <= objective`.
 
     Attributes
     ----------
     theta : ndarray
-        The best point, read-only. It lies within `sqrt(2 * gap / C)` of the minimizer.
+        The best point, read-only. It lies within `sqrt(2 * gap / C)` of the minimizer, where
+        C is multiplied by the least `penalty`.
     objective : float
         F at `theta`. Where large terms cancel in the scores, `solve` adds their rounding error.
     lower_bound : float
@@ -78,9 +79,9 @@ class Result(_Certificate):
     status : Status
         Why the run ended.
     n_iter : int
-        Oracle calls on all rows, line searches included.
+        Steps on all rows, line searches included. A step of the bundle method is one oracle call.
     history : tuple of Progress
-        One record for each of those calls.
+        One record for each of those steps.
     """
 
     theta: Floats = field(repr=False)

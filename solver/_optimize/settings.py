@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from solver._base.checks import as_integer, as_number
 from solver._optimize.result import Progress
 
-Method = Literal["auto", "textbook"]
+MethodName = Literal["auto", "bundle", "splitting", "textbook"]
 Callback = Callable[[Progress], object]
 
 TOL = 1e-4
@@ -19,7 +19,7 @@ class Settings:
     tol: float = TOL
     max_iter: int = MAX_ITER
     time_limit: float | None = None
-    method: Method = "auto"
+    method: MethodName = "auto"
     callback: Callback | None = None
     verbose: bool = False
 
@@ -30,7 +30,7 @@ class Settings:
             self.time_limit = None
         if self.time_limit is not None:
             self.time_limit = as_number(self.time_limit, "time_limit", at_least=0)
-        if self.method not in ("auto", "textbook"):
-            raise ValueError(f"method must be 'auto' or 'textbook', got {self.method!r}")
+        if self.method not in get_args(MethodName):
+            raise ValueError(f"method must be one of {get_args(MethodName)}, got {self.method!r}")
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be callable, got {type(self.callback).__name__}")

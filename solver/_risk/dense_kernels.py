@@ -19,7 +19,7 @@ _TILE = 2048
 
 
 @kernel(reorder_sums=True)
-def scores_by_rows(
+def matvec_by_rows(
     X: Array, start: int, centre: Floats, labels: Array | None, weights: Floats, out: Floats
 ) -> None:
     width = X.shape[1]
@@ -32,7 +32,7 @@ def scores_by_rows(
 
 
 @kernel(reorder_sums=True)
-def combine_by_rows(
+def rmatvec_by_rows(
     X: Array, start: int, centre: Floats, labels: Array | None, slope: Floats, sums: Floats
 ) -> None:
     width = X.shape[1]
@@ -46,7 +46,7 @@ def combine_by_rows(
 
 
 @kernel(reorder_sums=True)
-def scores_by_columns(
+def matvec_by_columns(
     X: Array, start: int, centre: Floats, labels: Array | None, weights: Floats, out: Floats
 ) -> None:
     width, first = X.shape[1], np.uint64(start)
@@ -65,7 +65,7 @@ def scores_by_columns(
 
 
 @kernel(reorder_sums=True)
-def combine_by_columns(
+def rmatvec_by_columns(
     X: Array, start: int, centre: Floats, labels: Array | None, slope: Floats, sums: Floats
 ) -> None:
     width, first = X.shape[1], np.uint64(start)

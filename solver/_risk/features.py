@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.checks import Floats, read_only
+from solver._base.errors import Names
 from solver._base.labels import Codes
 from solver._base.matrix import Matrix, is_sparse, require_finite
 from solver._base.threads import Threads
 from solver._risk import dense_kernels, sparse_kernels
+from solver._risk.layout import Layout
 
-Names = tuple[str, ...] | None
-
-_N_TYPICAL_ROWS = 33
 _ENTRIES_PER_BLOCK = 2**17
 _SPARSE_WORK = 4  # An indexed entry costs about this many dense ones.
 
@@ -23,28 +22,25 @@ _SPARSE_WORK = 4  # An indexed entry costs about this many dense ones.
 class Features(ABC):
     """Rows of features, each with a predicted label if the score is per prediction.
 
-    `theta` holds, label by label, `width` weights and then a bias. The plain score has one block
-    and no bias, and its columns are centred: that changes no pair, and avoids cancellation.
+    The plain score's columns are centred: that changes no pair, and avoids cancellation.
     """
 
     is_sparse = False
 
-    def __init__(self, shape: tuple[int, int], labels: Codes | None, n_labels: int) -> None:
+    def __init__(self, shape: tuple[int, int], labels: Codes | None, layout: Layout) -> None:
         self.n_rows, self.width = shape
         self.labels = np.empty(0, np.uint32) if labels is None else labels.astype(np.uint32)
-        self.has_bias = labels is not None
-        self.theta_shape = (n_labels, self.width + self.has_bias)
-        self.dimension = self.theta_shape[0] * self.theta_shape[1]
+        self.layout = layout
         self.n_entries = self.n_rows * self.width
         self.centre: Floats = np.zeros(self.width)
         self.typical_values: Floats = self.centre
 
     @abstractmethod
-    def scores(self, theta: Floats, out: Floats, threads: Threads) -> None:
-        """Write each row's score to `out`."""
+    def matvec(self, theta: Floats, out: Floats, threads: Threads) -> None:
+        """Write each row's score, without any offset, to `out`."""
 
     @abstractmethod
-    def combine(self, slope: Floats, threads: Threads) -> Floats:
+    def rmatvec(self, slope: Floats, threads: Threads) -> Floats:
         """The transposed product: turn a slope in the scores into one in theta."""
 
     @abstractmethod
@@ -52,17 +48,17 @@ class Features(ABC):
         """A copy of some rows in memory, not centred."""
 
     @abstractmethod
-    def require_finite(self, names: Names) -> None:
+    def require_finite(self, names: Names | None) -> None:
         """Raise for the first NaN or infinity."""
 
     def subset(self, rows: Codes) -> "Features":
-        labels = self.labels[rows].astype(np.intp) if self.has_bias else None
-        return in_memory(self.take(rows), labels, self.theta_shape[0])
+        labels = self.labels[rows].astype(np.intp) if self.layout.has_labels else None
+        return in_memory(self.take(rows), labels, self.layout)
 
     def centre_on(self, rows: Codes) -> None:
         """Find a typical value of each column among `rows`; the plain score is centred on it."""
         self.typical_values = self._medians(rows)
-        if not self.has_bias:
+        if not self.layout.has_labels:
             self.centre = self.typical_values
 
     def _medians(self, rows: Codes) -> Floats:
@@ -70,17 +66,8 @@ class Features(ABC):
         return np.asarray(np.sort(self.take(rows), axis=0)[len(rows) // 2], np.float64)
 
 
-def in_memory(matrix: Matrix, labels: Codes | None, n_labels: int) -> Features:
-    return (SparseFeatures if is_sparse(matrix) else DenseFeatures)(matrix, labels, n_labels)
-
-
-def typical_rows(n_rows: int, weights: Floats | None) -> Codes:
-    """A few evenly spread rows that count."""
-    counted = None if weights is None or weights.all() else np.flatnonzero(weights)
-    size = n_rows if counted is None else len(counted)
-    count = min(size, _N_TYPICAL_ROWS)
-    picks = np.arange(count) * size // count
-    return picks if counted is None else counted[picks]
+def in_memory(matrix: Matrix, labels: Codes | None, layout: Layout) -> Features:
+    return (SparseFeatures if is_sparse(matrix) else DenseFeatures)(matrix, labels, layout)
 
 
 class _InMemory(Features):
@@ -90,55 +77,55 @@ class _InMemory(Features):
     def _runs(self, start: int, stop: int) -> Iterator[tuple[slice, tuple[Any, ...]]]:
         """Cover the rows with runs, each with the storage arguments of its kernel call."""
 
-    _scores_kernel: Any
-    _combine_kernel: Any
+    _matvec_kernel: Any
+    _rmatvec_kernel: Any
 
-    def scores(self, theta: Floats, out: Floats, threads: Threads) -> None:
-        weights = read_only(theta.reshape(self.theta_shape))
+    def matvec(self, theta: Floats, out: Floats, threads: Threads) -> None:
+        weights = read_only(self.layout.total_blocks(theta))
 
         def task(start: int, stop: int) -> None:
             for rows, storage in self._runs(start, stop):
-                self._scores_kernel(*storage, self._labels_of(rows), weights, out[rows])
+                self._matvec_kernel(*storage, self._labels_of(rows), weights, out[rows])
 
         threads.split(task, self.n_rows, self.n_entries)
 
-    def combine(self, slope: Floats, threads: Threads) -> Floats:
+    def rmatvec(self, slope: Floats, threads: Threads) -> Floats:
         def task(start: int, stop: int) -> Floats:
-            sums = np.zeros(self.theta_shape)
+            sums = np.zeros(self.layout.block_shape)
             for rows, storage in self._runs(start, stop):
-                self._combine_kernel(*storage, self._labels_of(rows), slope[rows], sums)
-            return sums.ravel()
+                self._rmatvec_kernel(*storage, self._labels_of(rows), slope[rows], sums)
+            return sums
 
         total, *others = threads.split(task, self.n_rows, self.n_entries)
         for other in others:
             total += other
-        return total
+        return self.layout.slope_from_blocks(total)
 
     def _labels_of(self, rows: slice) -> NDArray[Any] | None:
-        return self.labels[rows] if self.has_bias else None
+        return self.labels[rows] if self.layout.has_labels else None
 
     def take(self, rows: Codes) -> Matrix:
         return self._matrix[rows]
 
-    def require_finite(self, names: Names) -> None:
+    def require_finite(self, names: Names | None) -> None:
         require_finite(self._matrix, names)
 
 
 class DenseFeatures(_InMemory):
     """Contiguous arrays are read in place; all others through small converted blocks."""
 
-    def __init__(self, matrix: NDArray[Any], labels: Codes | None, n_labels: int) -> None:
-        super().__init__(matrix.shape, labels, n_labels)
+    def __init__(self, matrix: NDArray[Any], labels: Codes | None, layout: Layout) -> None:
+        super().__init__(matrix.shape, labels, layout)
         self._matrix, flags = read_only(matrix), matrix.flags
         dtype = matrix.dtype
         is_compilable = dtype.isnative and flags.aligned and dtype.char not in "eg"
         self._in_place = is_compilable and (flags.c_contiguous or flags.f_contiguous)
         if self._in_place and not flags.c_contiguous:
-            self._scores_kernel = dense_kernels.scores_by_columns
-            self._combine_kernel = dense_kernels.combine_by_columns
+            self._matvec_kernel = dense_kernels.matvec_by_columns
+            self._rmatvec_kernel = dense_kernels.rmatvec_by_columns
         else:
-            self._scores_kernel = dense_kernels.scores_by_rows
-            self._combine_kernel = dense_kernels.combine_by_rows
+            self._matvec_kernel = dense_kernels.matvec_by_rows
+            self._rmatvec_kernel = dense_kernels.rmatvec_by_rows
 
     def take(self, rows: Codes) -> Matrix:
         # np.take is faster, but would first copy an array of any other layout whole.
@@ -159,16 +146,16 @@ class DenseFeatures(_InMemory):
 class SparseFeatures(_InMemory):
     is_sparse = True
 
-    def __init__(self, matrix: Matrix, labels: Codes | None, n_labels: int) -> None:
-        super().__init__(matrix.shape, labels, n_labels)
+    def __init__(self, matrix: Matrix, labels: Codes | None, layout: Layout) -> None:
+        super().__init__(matrix.shape, labels, layout)
         self._matrix = matrix
         self._arrays = [
             read_only(np.ascontiguousarray(array))
             for array in (matrix.data, matrix.indices, matrix.indptr)
         ]
         self.n_entries = _SPARSE_WORK * matrix.nnz + self.n_rows
-        self._scores_kernel = sparse_kernels.scores_by_rows
-        self._combine_kernel = sparse_kernels.combine_by_rows
+        self._matvec_kernel = sparse_kernels.matvec_by_rows
+        self._rmatvec_kernel = sparse_kernels.rmatvec_by_rows
 
     def _medians(self, rows: Codes) -> Floats:
         """Only of columns that every row stores once; shifting others would fill them in."""

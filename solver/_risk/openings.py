@@ -1,68 +1,71 @@
-"""The first points of a solve, chosen with what is known about the SELE risk."""
+"""Where a solve starts, and what an answer that has learned nothing costs."""
 
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from solver._base.checks import Floats
-from solver._optimize.bundle.driver import Bundle
+from solver._optimize.bundle.method import Bundle
+from solver._optimize.certificate import Certificate
+from solver._optimize.loop import Start, run
+from solver._optimize.oracle import Cut
+from solver._optimize.point import Point
+from solver._optimize.regularizer import Regularizer
 from solver._optimize.settings import Settings
-from solver._risk.oracle import SeleOracle
-from solver._risk.rows import Rows
+from solver._risk.oracle import RankingOracle
 
-if TYPE_CHECKING:
-    from solver._distributed.oracle import ChunkOracle
-
-# A start from a row sample pays once there are this many rows, and this many for each weight.
-_FEWEST_ROWS, _FEWEST_ROWS_PER_WEIGHT = 50_000, 20
-_SAMPLE_BYTES_PER_ROW, _SAMPLE_BYTES = 10, 2**20
+# The sample's optimum is itself only about this near to that of all rows.
 _SAMPLE_SETTINGS = Settings(tol=1e-3, max_iter=12)
 
 
-def openings(
-    oracle: "SeleOracle | ChunkOracle",
-    C: float,
-    theta0: Floats | None,
-    *,
-    is_first: bool,
-    may_sample: bool,
-) -> Iterator[Floats]:
-    """Yield the points to try before the method takes over. Later Cs of a path inherit theirs."""
-    at_zero = oracle.cut_at_zero
-    if not at_zero.slope.any():
-        yield at_zero.theta  # Equal losses or constant features: zero is exactly optimal.
-        return
-    if is_first:
-        if theta0 is not None:
-            yield theta0
-        yield at_zero.theta
-    with np.errstate(over="ignore"):
-        linear_optimum = at_zero.slope / -C
-    if oracle.typical_span(linear_optimum) <= 1:
-        # While scores span at most 1, every pair is active and the risk is this one plane.
-        yield linear_optimum
-    elif is_first and may_sample and theta0 is None and (sample := _sample(oracle)) is not None:
-        start = openings(sample, C, None, is_first=True, may_sample=True)
-        bundle = Bundle(sample, len(linear_optimum), _SAMPLE_SETTINGS)
-        yield bundle.minimize(C, start, time.perf_counter()).theta.copy()
+class Openings:
+    """The first points for each C of a path.
 
+    The *reference point* is the regularizer's origin: zero, or the nearest point within the bounds.
+    It is the answer at an infinite C, and has learned nothing from the losses.
+    """
 
-def _sample(oracle: "SeleOracle | ChunkOracle") -> SeleOracle | None:
-    """The problem on a random sample of rows, if a small one can be like the whole."""
-    if not isinstance(oracle, SeleOracle):
-        return oracle.sample_to_start_from()
-    features, rows = oracle.features, oracle.rows
-    row_bytes = 8 * features.n_entries / len(rows)
-    size = int(min(len(rows) / 16, (_SAMPLE_BYTES + _SAMPLE_BYTES_PER_ROW * len(rows)) / row_bytes))
-    if len(rows) < _FEWEST_ROWS or size < _FEWEST_ROWS_PER_WEIGHT * features.dimension:
-        return None
-    picked = np.sort(np.random.default_rng(0).integers(len(rows), size=size))
-    weights = None if rows.weights is None else rows.weights[picked]
-    if weights is not None and not weights.any():
-        return None
-    sampled = Rows.of(rows.losses[picked], weights)
-    if sampled.n_lossy < 2 * features.dimension:
-        return None
-    return SeleOracle(features.subset(picked), sampled, oracle.threads)
+    def __init__(
+        self, oracle: RankingOracle, origin: Floats, theta0: Floats | None, *, may_sample: bool
+    ) -> None:
+        self._oracle, self._theta0, self._may_sample = oracle, theta0, may_sample
+        self._reference: Cut = oracle.cut(origin)
+        self._is_first = True
+
+    def start(self, regularizer: Regularizer) -> Start:
+        """Call once for each C. Later ones begin from the answer before."""
+        with np.errstate(all="ignore"):
+            baseline = Point(self._reference.theta, self._reference.value, regularizer).objective
+        if not np.isfinite(baseline):
+            raise ValueError("bounds are so far from zero that the objective overflows float64")
+        is_first, self._is_first = self._is_first, False
+        return Start(self._points(regularizer, is_first), baseline)
+
+    def _points(self, regularizer: Regularizer, is_first: bool) -> Iterator[Floats]:
+        origin = self._reference.theta
+        with np.errstate(all="ignore"):
+            linear_optimum = regularizer.minimizer(self._reference.slope)
+            step = linear_optimum - origin
+        if not step.any():
+            yield origin  # Its own plane proves it optimal, as with equal losses or a large l1.
+            return
+        if is_first:
+            if self._theta0 is not None:
+                yield regularizer.project(self._theta0)
+            yield origin
+        if self._oracle.typical_span(step) <= 1:
+            # Scores that start tied reach no kink before they span 1, so this point is optimal.
+            # Others reach few, and it is close.
+            yield linear_optimum
+        elif is_first and self._may_sample and self._theta0 is None:
+            yield from self._optimum_of_sample(regularizer)
+
+    def _optimum_of_sample(self, regularizer: Regularizer) -> Iterator[Floats]:
+        if (sample := self._oracle.sample_to_start_from()) is not None:
+            start = Openings(sample, regularizer.origin, None, may_sample=True).start(regularizer)
+            method, certificate = (
+                Bundle(sample, regularizer),
+                Certificate(sample, regularizer, None),
+            )
+            yield run(method, certificate, start, _SAMPLE_SETTINGS, time.perf_counter()).theta

@@ -143,16 +143,16 @@ def weigh_pairs(
     counts: Floats,
     slope: Floats,
 ) -> tuple[float, float]:
-    """Fill `slope` for the rows from `first`; return their offset and <slope, scores - origin>."""
-    offset = product = lost = 0.0
+    """Fill `slope` from row `first` on; return their intercept and <slope, scores - origin>."""
+    intercept = product = lost = 0.0
     for j in range(len(ranks)):
         slope[j] = masses[ranks[j]] * (weights[j] if len(weights) else 1.0)
     for i in range(len(lossy)):
         term = lossy_weights[i] * counts[lossy_ranks[i]]
         slope[np.uint64(lossy[i] - first)] -= term
-        total = offset + term
-        lost += term - (total - offset)
-        offset = total
+        total = intercept + term
+        lost += term - (total - intercept)
+        intercept = total
     for j in range(len(ranks)):
         product += slope[j] * (scores[j] - origin)
-    return offset + lost, product
+    return intercept + lost, product

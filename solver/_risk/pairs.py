@@ -62,7 +62,7 @@ class PairSweep:
         self._lossy_ranks = np.empty(len(self._lossy), index)
 
     def __call__(self, scores: Floats, slope: Floats) -> tuple[float, float]:
-        """Fill `slope`, and return the loss and the plane's offset; all over `rows.scale`."""
+        """Fill `slope`, and return the loss and the plane's intercept; all over `rows.scale`."""
         if not len(self._lossy):
             slope.fill(0.0)
             return 0.0, 0.0
@@ -77,8 +77,8 @@ class PairSweep:
         # The slopes sum to zero, so any origin will do; a typical score avoids cancellation.
         origin = thresholds[self._middle]
         counts = self._accumulate()
-        offset, product = self._weigh(scores, origin, counts, slope)
-        return offset + product, offset
+        intercept, product = self._weigh(scores, origin, counts, slope)
+        return intercept + product, intercept
 
     def _accumulate(self) -> Floats:
         """Fill the masses and return the counts, in memory that the ranking no longer needs."""
@@ -116,8 +116,8 @@ class PairSweep:
 
         # With parts the lossy rows are not in row order, so runs of rows cannot be shared out.
         work = _SUM_WORK * len(scores) if self._part is None else 0
-        offsets, products = zip(*self._threads.split(weigh, len(scores), work), strict=True)
-        return sum(offsets), sum(products)
+        intercepts, products = zip(*self._threads.split(weigh, len(scores), work), strict=True)
+        return sum(intercepts), sum(products)
 
     def _sort(self) -> None:
         runs = [self._thresholds[run] for run in self._runs]

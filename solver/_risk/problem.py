@@ -1,78 +1,120 @@
-"""The checked data of one problem. Shared by the solver and the reference; holds no numerics."""
+"""The data of one problem: as the user gave it, and checked."""
 
 import numbers
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
-from solver._base.checks import Floats, as_integer, as_losses, as_weights
-from solver._base.labels import Codes, encode_labels
-from solver._base.matrix import Matrix, as_matrix, column_names
+from solver._base.checks import Floats, as_integer, as_losses, as_vector, as_weights
+from solver._base.errors import Names
+from solver._base.labels import Codes, encode_labels, warn_if_real_valued
+from solver._base.matrix import Matrix, as_matrix
+from solver._base.seeds import as_seed, as_stream
+from solver._base.tables import column_names
+from solver._base.threads import Threads
+from solver._risk.features import in_memory
+from solver._risk.layout import Layout
+from solver._risk.oracle import RankingOracle, SeleOracle
+from solver._risk.rows import Rows
+
+
+@dataclass(frozen=True)
+class RiskArguments:
+    """The arguments of `solve` that define the risk, not yet checked."""
+
+    features: Any
+    losses: Any
+    predictions: Any = None
+    sample_weight: Any = None
+    parts: Any = 1
+    random_state: Any = 0
+    offset: Any = None
+    shared_weights: Any = False
+
+    def __post_init__(self) -> None:
+        as_seed(self.random_state)
+        if not isinstance(self.shared_weights, bool | np.bool_):
+            raise TypeError(f"shared_weights must be True or False, got {self.shared_weights!r}")
+        if self.shared_weights and self.predictions is None:
+            raise ValueError("shared_weights needs predictions, whose labels share the weights")
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a score learned from a problem must know to read new rows."""
+
+    layout: Layout
+    names: Names | None
+    labels: list[Any] | None
+    has_offset: bool
+
+    @classmethod
+    def of(
+        cls,
+        arguments: RiskArguments,
+        shape: tuple[int, ...],
+        names: Names | None,
+        labels: list[Any] | None,
+    ) -> Self:
+        if labels is not None:
+            warn_if_real_valued(labels, shape[0])
+        n_labels = None if labels is None else len(labels)
+        layout = Layout(shape[1], n_labels, bool(arguments.shared_weights))
+        return cls(layout, names, labels, arguments.offset is not None)
+
+
+class CheckedData(Protocol):
+    """A problem's rows, in memory or on Dask."""
+
+    @property
+    def schema(self) -> Schema: ...
+
+    def build_oracle(self, threads: Threads) -> RankingOracle: ...
 
 
 @dataclass(frozen=True)
 class Problem:
+    """Checked in all but the features' values, which the first pass over them checks."""
+
+    schema: Schema
     matrix: Matrix
-    names: tuple[str, ...] | None
     losses: Floats
     weights: Floats | None
-    labels: list[Any] | None
+    offset: Floats | None
     label_codes: Codes | None
     part_codes: Codes | None
 
     @classmethod
-    def check(
-        cls,
-        features: Any,
-        losses: Any,
-        predictions: Any,
-        sample_weight: Any,
-        parts: Any,
-        random_state: Any,
-    ) -> Self:
-        """Check all but the features' values, which the first pass over them checks."""
-        matrix, names = as_matrix(features), column_names(features)
-        return cls.beside(matrix, names, losses, predictions, sample_weight, parts, random_state)
+    def check(cls, arguments: RiskArguments) -> Self:
+        features = arguments.features
+        return cls.from_checked_matrix(as_matrix(features), column_names(features), arguments)
 
     @classmethod
-    def beside(
-        cls,
-        matrix: Matrix,
-        names: tuple[str, ...] | None,
-        losses: Any,
-        predictions: Any,
-        sample_weight: Any,
-        parts: Any,
-        random_state: Any,
+    def from_checked_matrix(
+        cls, matrix: Matrix, names: Names | None, arguments: RiskArguments
     ) -> Self:
-        """Check the rest against a checked matrix, of which only the shape is read."""
-        n_rows = matrix.shape[0]
-        losses = as_losses(losses, length=n_rows)
-        weights = as_weights(sample_weight, n_rows)
-        labels, codes = (
-            (None, None)
-            if predictions is None
-            else encode_labels(predictions, "predictions", n_rows)
-        )
-        part_codes = _assign_parts(parts, random_state, n_rows)
-        return cls(matrix, names, losses, weights, labels, codes, part_codes)
+        """Check the other arguments against a matrix, of which only the shape is read."""
+        n_rows, offset, labels, codes = matrix.shape[0], arguments.offset, None, None
+        losses = as_losses(arguments.losses, length=n_rows)
+        weights = as_weights(arguments.sample_weight, n_rows)
+        if offset is not None:
+            offset = as_vector(offset, "offset", length=n_rows)
+        if arguments.predictions is not None:
+            labels, codes = encode_labels(arguments.predictions, "predictions", n_rows)
+        part_codes = _assign_parts(arguments.parts, arguments.random_state, n_rows)
+        schema = Schema.of(arguments, matrix.shape, names, labels)
+        return cls(schema, matrix, losses, weights, offset, codes, part_codes)
 
-    @property
-    def n_labels(self) -> int:
-        return 1 if self.labels is None else len(self.labels)
+    def rows(self) -> Rows:
+        return Rows.of(self.losses, self.weights, self.part_codes, self.offset)
 
-
-def as_seed(random_state: Any) -> Any:
-    if random_state is None or isinstance(
-        random_state, np.random.Generator | np.random.RandomState
-    ):
-        return random_state
-    return as_integer(random_state, "random_state", at_least=0)
+    def build_oracle(self, threads: Threads) -> SeleOracle:
+        features = in_memory(self.matrix, self.label_codes, self.schema.layout)
+        return SeleOracle(features, self.rows(), threads, self.schema.names)
 
 
 def _assign_parts(parts: Any, random_state: Any, n_rows: int) -> Codes | None:
-    random_state = as_seed(random_state)
     if isinstance(parts, str):
         raise ValueError(
             f"parts must be a number or one label per row, got {parts!r}; "
@@ -84,6 +126,4 @@ def _assign_parts(parts: Any, random_state: Any, n_rows: int) -> Codes | None:
     n_parts = min(as_integer(parts, "parts", at_least=1), n_rows)
     if n_parts == 1:
         return None
-    if not isinstance(random_state, np.random.RandomState):
-        random_state = np.random.default_rng(random_state)
-    return np.asarray(random_state.permutation(n_rows) % n_parts, np.intp)
+    return np.asarray(as_stream(random_state).permutation(n_rows) % n_parts, np.intp)

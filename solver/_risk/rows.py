@@ -1,4 +1,4 @@
-"""The rows' losses, weights and parts, in the form that the oracle reads."""
+"""The rows' losses, weights, parts and offsets, in the form that the oracle reads."""
 
 import math
 from dataclasses import dataclass
@@ -7,8 +7,19 @@ from typing import Self
 
 import numpy as np
 
-from solver._base.checks import Floats
+from solver._base.checks import Floats, read_only
 from solver._base.labels import Codes
+
+_N_TYPICAL_ROWS = 33
+
+
+def typical_rows(n_rows: int, weights: Floats | None) -> Codes:
+    """A few evenly spread rows that count."""
+    counted = None if weights is None or weights.all() else np.flatnonzero(weights)
+    size = n_rows if counted is None else len(counted)
+    count = min(size, _N_TYPICAL_ROWS)
+    picks = np.arange(count) * size // count
+    return picks if counted is None else counted[picks]
 
 
 @dataclass(frozen=True)
@@ -16,6 +27,7 @@ class Rows:
     """The risk is `scale * sum(w_i w_j l_i max(0, 1 + s_j - s_i))` over pairs inside a part.
 
     Without weights and parts, `weights` is None for all ones, and sums of 0/1 losses are exact.
+    `offset` is the fixed term of each score, less a typical value, which cancels in every pair.
     """
 
     losses: Floats
@@ -23,11 +35,22 @@ class Rows:
     part: Codes | None
     n_parts: int
     scale: float
+    offset: Floats | None
 
     @classmethod
-    def of(cls, losses: Floats, weights: Floats | None = None, part: Codes | None = None) -> Self:
+    def of(
+        cls,
+        losses: Floats,
+        weights: Floats | None = None,
+        part: Codes | None = None,
+        offset: Floats | None = None,
+    ) -> Self:
+        if offset is not None:
+            typical = np.sort(offset[typical_rows(len(offset), weights)])
+            with np.errstate(over="ignore"):
+                offset = offset - typical[len(typical) // 2]
         if weights is None and part is None:
-            return cls(losses, None, None, 1, 1 / len(losses) ** 2)
+            return cls(losses, None, None, 1, 1 / len(losses) ** 2, offset)
         # Scaling by a power of two is exact, and keeps the totals in range.
         weights = (
             np.ones(len(losses))
@@ -35,10 +58,15 @@ class Rows:
             else np.ldexp(weights, -math.frexp(weights.max())[1])
         )
         if part is None:
-            return cls(losses, weights, None, 1, 1 / float(weights.sum()) ** 2)
+            return cls(losses, weights, None, 1, 1 / float(weights.sum()) ** 2, offset)
         totals = np.bincount(part, weights)
         weights /= np.where(totals > 0, totals, 1.0)[part]
-        return cls(losses, weights, part, len(totals), 1 / int(np.count_nonzero(totals)))
+        return cls(losses, weights, part, len(totals), 1 / int(np.count_nonzero(totals)), offset)
+
+    def subset(self, picked: Codes, weights: Floats | None) -> "Rows":
+        """Some rows with new weights, as one part."""
+        offset = None if self.offset is None else self.offset[picked]
+        return Rows.of(read_only(self.losses[picked]), weights, None, offset)
 
     def __len__(self) -> int:
         return len(self.losses)

@@ -15,7 +15,7 @@ Array = NDArray[Any]
 
 
 @kernel()
-def scores_by_rows(
+def matvec_by_rows(
     data: Array,
     columns: Array,
     bounds: Array,
@@ -36,7 +36,7 @@ def scores_by_rows(
 
 
 @kernel()
-def combine_by_rows(
+def rmatvec_by_rows(
     data: Array,
     columns: Array,
     bounds: Array,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from solver._optimize.settings import Method
+from solver._optimize.settings import MethodName
 from solver.benchmark._compare import BACK_ENDS, CAP, TOL, compare
 from solver.benchmark._generated import correlated_gaussians
 from solver.benchmark._npz import OPTIONAL, read_problem
@@ -81,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--quiet", dest="verbose", action="store_false", help="show no progress")
     add("--random-state", type=int, metavar="SEED", help="of samples and parts (default: 0)")
     add = parser.add_argument_group("options of solve").add_argument
-    add("--method", choices=get_args(Method))
+    add("--method", choices=get_args(MethodName))
     add("--n-threads", type=int, metavar="N")
     add("--max-iter", type=int, metavar="N")
     add("--time-limit", type=float, metavar="SECONDS", help=f"default: the cap, at least {CAP:g}")

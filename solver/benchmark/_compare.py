@@ -13,7 +13,7 @@ import solver
 from solver._base.checks import as_integer, as_number
 from solver._base.matrix import is_dask
 from solver._base.types import LabelsLike, MatrixLike, Number, Seed, VectorLike
-from solver._optimize.settings import MAX_ITER, Callback, Method
+from solver._optimize.settings import MAX_ITER, Callback, MethodName
 from solver.benchmark._comparison import Comparison, describe_time
 from solver.benchmark._contestants import OURS, Attempt, require_suitable, run_cvxpy, run_solve
 from solver.benchmark._instance import Instance
@@ -50,7 +50,7 @@ def compare(
     max_iter: int = MAX_ITER,
     time_limit: float | None = None,
     theta0: VectorLike | None = None,
-    method: Method = "auto",
+    method: MethodName = "auto",
     n_threads: int | None = None,
     callback: Callback | None = None,
     verbose: bool = True,

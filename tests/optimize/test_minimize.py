@@ -1,5 +1,7 @@
 """`minimize` on risks that the user supplies."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -117,9 +119,6 @@ def test_a_minimum_of_zero_is_found_and_the_warning_explains_the_relative_gap():
 @pytest.mark.parametrize(
     ("answer", "error", "message"),
     [
-        ((np.nan, [1.0, 1.0]), ValueError, "value that risk returned in call 2 has NaN"),
-        ((np.inf, [1.0, 1.0]), ValueError, "value that risk returned in call 2 has infinity"),
-        ((1.0, [1.0, np.nan]), ValueError, "subgradient that risk returned in call 2 has NaN"),
         ((1.0, [1.0]), ValueError, r"subgradient .* shape \(1,\)"),
         ((1.0, [[1.0], [1.0]]), ValueError, r"subgradient .* shape \(2, 1\)"),
         (([1.0, 2.0], [1.0, 1.0]), ValueError, "must be one number"),
@@ -158,9 +157,54 @@ def test_one_huge_value_does_not_hide_later_contradictions():
         minimize(slope_too_steep, np.zeros(2), 1e-10, method="textbook")
 
 
-def test_an_exception_in_the_risk_reaches_the_caller():
-    with pytest.raises(ZeroDivisionError):
-        minimize(lambda theta: 1 / 0, [0.0], 1.0)
+@pytest.mark.parametrize("error", [ZeroDivisionError, StopIteration, RuntimeError])
+def test_an_exception_in_the_risk_reaches_the_caller(error):
+    def risk(theta):
+        if theta.any():
+            raise error
+        return 1.0, [1.0]
+
+    with pytest.raises(error):
+        minimize(risk, [0.0], 1.0)
+
+
+NON_FINITE = {
+    "value that risk returned in call 1 has NaN": (np.nan, [1.0, 1.0]),
+    "value that risk returned in call 1 has infinity": (np.inf, [1.0, 1.0]),
+    "subgradient that risk returned in call 1 has NaN": (1.0, [1.0, np.nan]),
+}
+
+
+@pytest.mark.parametrize("message", NON_FINITE)
+def test_a_non_finite_answer_is_an_error_only_at_theta0(message):
+    with pytest.raises(ValueError, match=message):
+        minimize(lambda theta: NON_FINITE[message], [0.0, 0.0], 1.0)
+    with pytest.warns(ConvergenceWarning, match="NaN or infinity even after stepping back"):
+        result = minimize(lambda t: NON_FINITE[message] if t.any() else (1.0, [1, 1]), [0, 0], 1.0)
+    assert (result.status, result.objective) == ("stalled", 1.0)
+    assert result.lower_bound == pytest.approx(0.0, abs=1e-14)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("exp", [np.exp, np.vectorize(math.exp)], ids=["numpy", "raising"])
+@pytest.mark.parametrize(("level", "C"), [(3e3, 1e-3), (3e3, 1.0), (1e6, 1e-2)])
+def test_steps_back_from_an_overflow_at_a_point_of_its_own(level, C, exp, method):
+    rng = np.random.default_rng(0)
+    data = np.column_stack([np.ones(50), rng.normal(size=(50, 2))])
+    counts = rng.poisson(level * np.exp(data @ [0, 0.2, -0.1]))
+
+    def poisson(theta):
+        rates = exp(data @ theta)
+        return np.mean(rates - counts * (data @ theta)), (rates - counts) @ data / 50
+
+    theta = np.array([np.log(level), 0, 0])
+    for _ in range(20):  # Newton's method.
+        hessian = data.T * np.exp(data @ theta) @ data / 50 + C * np.eye(3)
+        theta -= np.linalg.solve(hessian, poisson(theta)[1] + C * theta)
+    optimum = poisson(theta)[0] + C / 2 * theta @ theta
+    result = minimize(poisson, np.zeros(3), C, tol=1e-7, method=method)
+    assert result.converged
+    assert result.lower_bound <= optimum <= result.objective + 1e-12 * abs(optimum)
 
 
 @pytest.mark.parametrize(

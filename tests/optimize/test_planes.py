@@ -6,14 +6,22 @@ import pytest
 
 from solver import minimize
 from solver._optimize.bundle import planes
+from solver._optimize.bundle.model import KinkedModel, Model
+from solver._optimize.oracle import Plane
+from solver._optimize.regularizer import KinkedRegularizer, Regularizer
 from tests.optimize import risks
 
 
-def model_minimum(slopes, offsets, C):
+def model_minimum(slopes, intercepts, C):
     theta = cp.Variable(slopes.shape[1])
-    objective = C / 2 * cp.sum_squares(theta) + cp.max(slopes @ theta + offsets)
+    objective = C / 2 * cp.sum_squares(theta) + cp.max(slopes @ theta + intercepts)
     cp.Problem(cp.Minimize(objective)).solve("CLARABEL")
     return objective.value
+
+
+def lower_bound(model, tolerance=0.0):
+    plane = model.best_plane(1.0, tolerance)
+    return plane.intercept + model.regularizer.minimum(plane.slope, plane.slope_error)
 
 
 SLOPES = {
@@ -32,34 +40,63 @@ SLOPES = {
 def test_the_bound_is_the_minimum_of_the_model(kind, C):
     rng = np.random.default_rng(0)
     slopes = SLOPES[kind](rng)
-    offsets = rng.integers(0, 4, len(slopes)) / 4
-    model = planes.Planes(slopes.shape[1])
-    for slope, offset in zip(slopes, offsets, strict=True):
-        model.add(slope, offset)
-        bound = model.lower_bound(C, 1.0, 0.0)
-    theta = model.minimizer(C)
-    assert bound == pytest.approx(model_minimum(slopes, offsets, C), rel=1e-6, abs=1e-7)
-    assert bound == pytest.approx(C / 2 * theta @ theta + max(slopes @ theta + offsets), rel=1e-9)
+    intercepts = rng.integers(0, 4, len(slopes)) / 4
+    model = Model(Regularizer(C, slopes.shape[1]))
+    for plane in zip(slopes, intercepts, strict=True):
+        model.planes.add(Plane(*plane))
+        bound = lower_bound(model)
+    theta = model.minimizer()
+    assert bound == pytest.approx(model_minimum(slopes, intercepts, C), rel=1e-6, abs=1e-7)
+    assert bound == pytest.approx(
+        C / 2 * theta @ theta + max(slopes @ theta + intercepts), rel=1e-9
+    )
+
+
+@pytest.mark.parametrize("C", [10.0, 1e-2])
+@pytest.mark.parametrize("kind", SLOPES)
+def test_with_l1_and_bounds_the_bound_reaches_the_minimum_of_the_model(kind, C):
+    rng = np.random.default_rng(0)
+    slopes = SLOPES[kind](rng)
+    intercepts, width = rng.integers(0, 4, len(slopes)) / 4, slopes.shape[1]
+    penalty, l1 = rng.uniform(0.5, 2, width), rng.choice([0, 0.3], width)
+    lower, upper = rng.choice([-9, -0.1, 0, 0.1], width), rng.choice([0.1, 0.5, 9], width)
+    model = KinkedModel(KinkedRegularizer(C, width, penalty, l1=l1, lower=lower, upper=upper))
+    for plane in zip(slopes, intercepts, strict=True):
+        model.planes.add(Plane(*plane))
+        lower_bound(model)
+    bounds = [lower_bound(model) for _ in range(10)]  # Each call makes a limited number of rounds.
+    theta = cp.Variable(width)
+    regularizer = C / 2 * penalty @ cp.square(theta) + l1 @ cp.abs(theta)
+    objective = regularizer + cp.max(slopes @ theta + intercepts)
+    cp.Problem(cp.Minimize(objective), [lower <= theta, theta <= upper]).solve("CLARABEL")
+    assert bounds[-1] == pytest.approx(objective.value, rel=1e-6, abs=1e-7)
+
+
+def test_a_planes_own_slope_error_survives_mixing():
+    model = Model(Regularizer(1.0, 1))
+    model.planes.add(Plane(np.array([1.0]), 1.0, 0.5))
+    model.planes.add(Plane(np.array([-1.0]), 1.0))
+    assert lower_bound(model) == pytest.approx(1 - 0.25**2 / 2)
 
 
 def test_an_inexact_solution_still_gives_a_bound():
     rng = np.random.default_rng(0)
-    slopes, offsets = rng.normal(size=(40, 10)), rng.uniform(size=40)
-    model = planes.Planes(10)
-    for slope, offset in zip(slopes, offsets, strict=True):
-        model.add(slope, offset)
-    rough, exact = model.lower_bound(0.1, 1.0, 20.0), model.lower_bound(0.1, 1.0, 0.0)
-    assert -np.inf < rough < exact <= model_minimum(slopes, offsets, 0.1) + 1e-12
+    slopes, intercepts = rng.normal(size=(40, 10)), rng.uniform(size=40)
+    model = Model(Regularizer(0.1, 10))
+    for plane in zip(slopes, intercepts, strict=True):
+        model.planes.add(Plane(*plane))
+    rough, exact = lower_bound(model, 20.0), lower_bound(model)
+    assert -np.inf < rough < exact <= model_minimum(slopes, intercepts, 0.1) + 1e-12
 
 
 def test_aggregation_keeps_the_bound(monkeypatch):
     monkeypatch.setattr(planes, "MOST_PLANES", 12)
     # Orthogonal planes are all active, so none can be dropped as idle.
-    model = planes.Planes(60)
+    model = Model(Regularizer(1.0, 60))
     for count, slope in enumerate(np.eye(60), start=1):
-        model.add(slope, 1.0)
-        assert len(model) <= 12
-        assert model.lower_bound(1.0, 1.0, 0.0) == pytest.approx(1 - 1 / (2 * count), rel=1e-12)
+        model.planes.add(Plane(slope, 1.0))
+        assert len(model.planes) <= 12
+        assert lower_bound(model) == pytest.approx(1 - 1 / (2 * count), rel=1e-12)
 
 
 @pytest.mark.parametrize("method", ["auto", "textbook"])

@@ -55,7 +55,7 @@ def step_on_simplex(
     L: Floats,
     n_active: int,
     active: NDArray[np.int64],
-    offsets: Floats,
+    intercepts: Floats,
     weights: Floats,
     work: Floats,
 ) -> tuple[int, float, float]:
@@ -68,7 +68,7 @@ def step_on_simplex(
     squares = cross = 0.0
     for k in range(n_active):
         pivot = L[k, k]
-        mixture[k] = free = (offsets[active[k]] - _dot(L, k, mixture, k)) / pivot
+        mixture[k] = free = (intercepts[active[k]] - _dot(L, k, mixture, k)) / pivot
         target[k] = unit = (1.0 - _dot(L, k, target, k)) / pivot
         squares += unit * unit
         cross += unit * free

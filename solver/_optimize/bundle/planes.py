@@ -1,34 +1,52 @@
-"""The cutting planes, their model's minimizer, and the lower bound that they prove."""
+"""The cutting planes in memory, and their best mixture for a quadratic regularizer."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from solver._base.checks import Floats
 from solver._optimize.bundle import kernels
 from solver._optimize.bundle.simplex_qp import SimplexQp
+from solver._optimize.oracle import Plane
+from solver._optimize.serial import dot, mix
 
 _FIRST_CAPACITY = 48
 MOST_PLANES = 768
 # Long planes are kept in smaller numbers: their slopes and basis stay within this many bytes.
 _MOST_BYTES = 512 * 2**20
 _FEWEST_PLANES = 12
-# OpenBLAS wakes its threads for a longer vector or a larger matrix. A single row is a vector.
-_SERIAL_LENGTH, _SERIAL_SIZE = 10_000, 200_000
+# A plane this much steeper than the first would overflow the QP's squares.
+_STEEPEST = 1e100
+
+
+class View(NamedTuple):
+    """How the QP sees a plane, so that the regularizer looks like `C/2 |x|^2` to it.
+
+    The slope is `(slope[free] + tilt) * stretch`. The other weights are fixed at `held`, so their
+    terms join the intercept.
+    """
+
+    free: NDArray[np.intp] | slice
+    stretch: Floats | float
+    tilt: Floats | float = 0.0
+    held: Floats | None = None
 
 
 class Planes:
-    """A bounded set of planes `<slope, theta> + offset`, each below the risk.
+    """A bounded set of planes, each below the risk. They do not depend on C.
 
-    For weights w on the simplex, `w @ offsets - |w @ slopes|^2 / (2 C)` is a lower bound on
-    min F. A QP finds the best weights in the coordinates of an orthonormal basis of the slopes, so
-    its cost does not depend on the length of theta. The bound is then computed from the slopes
-    themselves, and holds however inexact the weights are. Planes do not depend on C.
+    Any mixture of them, with `weights` on the simplex, is a plane below the risk too. A QP finds
+    the mixture with the highest bound, `intercept - |slope|^2 / (2 C)`. It works in an orthonormal
+    basis of the slopes, so its cost does not depend on the length of theta. The mixture is then
+    formed from the slopes themselves, and is a valid plane however inexact the weights are.
     """
 
     def __init__(self, dimension: int) -> None:
-        self._dimension = dimension
+        self._dimension = self._size = dimension
         self._most = min(MOST_PLANES, max(_FEWEST_PLANES, _MOST_BYTES // (16 * dimension)))
+        self._view: View | None = None
         self._unit = 0.0  # Of the QP's coordinates; keeps their squares in range.
         self._clock = 0
         self._allocate(min(_FIRST_CAPACITY, self._most))
@@ -36,88 +54,106 @@ class Planes:
     def __len__(self) -> int:
         return self._count
 
-    def add(self, slope: Floats, offset: float) -> None:
-        if self._count == len(self._offsets):
-            self._make_room()
-        if not self._unit:
-            self._unit = float(np.abs(slope).max())
-        index, rank = self._count, self._rank
-        self._slopes[index], self._offsets[index] = slope, offset
-        self._last_used[index] = self._clock
-        np.divide(slope, self._unit or 1.0, out=self._basis[rank])
-        point = self._qp.points[index]
-        length = kernels.orthogonalize(self._basis, rank, self._dimension, point[1:])
-        if length > 0 and rank < self._dimension:
-            point[rank + 1] = length
-            self._rank += 1
-        self._count += 1
+    @property
+    def weights(self) -> Floats:
+        return self._qp.weights[: self._count]
 
-    def lower_bound(
-        self, C: float, magnitude: float, tolerance: float, slope_error: Floats | float = 0.0
-    ) -> float:
-        """Minimize the model to within `tolerance`; `magnitude` is the objective's rough size."""
-        count, unit = self._count, self._unit or 1.0
-        anchor = math.sqrt(C / unit) * math.sqrt(magnitude / unit) or 1.0
-        weights, offsets = self._qp.weights[:count], self._offsets[:count]
+    def is_too_steep(self, slope: Floats) -> bool:
+        return self._unit > 0 and not dot(slope / self._unit, slope) < _STEEPEST**2 * self._unit
+
+    def add(self, plane: Plane) -> None:
+        if self._count == len(self._intercepts):
+            self._make_room()
+        index = self._count
+        self._slopes[index], self._intercepts[index] = plane.slope, plane.intercept
+        self._errors[index] = np.asarray(plane.slope_error).max()
+        self._last_used[index] = self._clock
+        self._count += 1
+        self._place(index)
+
+    def set_view(self, view: View) -> None:
+        self._view, self._size = view, len(np.empty(self._dimension, bool)[view.free])
+        self._rank = 0
+        self._qp.points[: self._count] = 0.0
+        self._qp.forget_factors()
+        for index in range(self._count):
+            self._place(index)
+
+    def optimize(self, C: float, magnitude: float, tolerance: float) -> bool:
+        """Set the weights, to within `tolerance` of the highest bound; False if float64 overflowed.
+
+        `magnitude` is the objective's rough size.
+        """
+        unit = self._unit or 1.0
         scale = C / unit
-        if not self._qp.solve(
-            offsets / unit * scale, self._rank + 1, anchor, tolerance / unit * scale
-        ):
-            return -math.inf
+        anchor = math.sqrt(scale) * math.sqrt(magnitude / unit) or 1.0
+        heights = self._heights[: self._count] / unit * scale
+        if not self._qp.solve(heights, self._rank + 1, anchor, tolerance / unit * scale):
+            return False
         self._clock += 1
-        self._last_used[:count][weights > 0] = self._clock
-        slope = _mix(weights, self._slopes)
-        longest = np.abs(slope, out=slope)
-        longest += slope_error
-        longest /= math.sqrt(C)
-        return float(weights @ offsets) - dot(longest, longest) / 2
+        self._last_used[: self._count][self.weights > 0] = self._clock
+        return True
+
+    def set_weights(self, weights: Floats) -> None:
+        self.weights[:] = weights
+        self._qp.forget_factors()
+
+    def mixture(self, weights: Floats | None = None) -> Plane:
+        weights = self.weights if weights is None else weights
+        count = len(weights)
+        intercept, error = weights @ self._intercepts[:count], weights @ self._errors[:count]
+        return Plane(mix(weights, self._slopes), float(intercept), float(error))
 
     def minimizer(self, C: float) -> Floats:
-        """The minimizer of the model that `lower_bound` last solved."""
+        """The minimizer of the model that `optimize` last solved, free of cancellation."""
         mixture = self._qp.mixture[1 : self._rank + 1]
-        return _mix(mixture * (-self._unit / C), self._basis)
+        theta = mix(mixture * (-self._unit / C), self._basis[:, : self._size])
+        if (view := self._view) is None:
+            return theta
+        whole = np.zeros(self._dimension) if view.held is None else view.held.copy()
+        whole[view.free] = theta * view.stretch
+        return whole
+
+    def _place(self, index: int) -> None:
+        """Give the QP a plane's coordinates in the basis, which grows if it must."""
+        slope, height = self._slopes[index], self._intercepts[index]
+        if not self._unit:
+            self._unit = float(np.abs(slope).max())
+        if (view := self._view) is not None:
+            height += 0.0 if view.held is None else dot(slope, view.held)
+            slope = (slope[view.free] + view.tilt) * view.stretch
+        self._heights[index] = height
+        rank, size, point = self._rank, self._size, self._qp.points[index]
+        np.divide(slope, self._unit or 1.0, out=self._basis[rank, :size])
+        length = kernels.orthogonalize(self._basis, rank, size, point[1:])
+        if length > 0 and rank < size:
+            point[rank + 1] = length
+            self._rank += 1
 
     def _allocate(self, capacity: int) -> None:
         self._count = self._rank = 0
         self._slopes = np.empty((capacity, self._dimension))
         self._basis = np.empty((min(capacity, self._dimension + 1), self._dimension))
-        self._offsets = np.empty(capacity)
+        self._intercepts, self._errors, self._heights = np.empty((3, capacity))
         self._last_used = np.zeros(capacity, np.int64)
         self._qp = SimplexQp(capacity, min(capacity, self._dimension) + 1)
 
     def _make_room(self) -> None:
-        """Drop idle planes. If most are in use, grow; at the limit, aggregate the lightest."""
-        capacity = len(self._offsets)
-        if 2 * np.count_nonzero(self._qp.weights) > capacity:
+        """Drop idle planes. If most are in use, grow; at the limit, merge the lightest into one."""
+        capacity, weights = len(self._intercepts), self._qp.weights
+        if 2 * np.count_nonzero(weights) > capacity:
             capacity = min(2 * capacity, self._most)
-        order = np.lexsort((-self._last_used, -self._qp.weights))
-        kept, dropped = np.split(order, [2 * capacity // 3])
-        lightest = self._qp.weights[dropped]
-        if lightest.any():
-            # A mixture of planes is a plane, and this one keeps the present bound.
-            mixture = np.zeros(self._count)
-            mixture[dropped] = lightest / lightest.sum()
-            slope = _mix(mixture, self._slopes)
-            self._slopes[dropped[0]], self._offsets[dropped[0]] = slope, mixture @ self._offsets
-            self._qp.weights[dropped[0]] = lightest.sum()
-            kept = np.append(kept, dropped[0])
-        slopes, offsets = self._slopes, self._offsets
-        weights, last_used = self._qp.weights[kept], self._last_used[kept]
+        kept, dropped = np.split(np.lexsort((-self._last_used, -weights)), [2 * capacity // 3])
+        planes = [Plane(self._slopes[k], self._intercepts[k], self._errors[k]) for k in kept]
+        if (lightest := weights[dropped].sum()) > 0:
+            # With the sum of their weights, their mixture keeps the present bound.
+            shares = np.zeros(self._count)
+            shares[dropped] = weights[dropped] / lightest
+            planes.append(self.mixture(shares))
+            kept, weights[dropped[0]] = np.append(kept, dropped[0]), lightest
+        last_used = self._last_used
         del self._basis
         self._allocate(capacity)
-        for index in kept:
-            self.add(slopes[index], offsets[index])
-        self._qp.weights[: len(kept)], self._last_used[: len(kept)] = weights, last_used
-
-
-def _mix(weights: Floats, rows: Floats) -> Floats:
-    """A weighted sum of the first rows, without waking BLAS threads."""
-    rows = rows[: len(weights)]
-    is_small = rows.shape[1] <= _SERIAL_LENGTH and rows.size <= _SERIAL_SIZE
-    mixed: Floats = weights.dot(rows) if is_small else np.einsum("i,ij", weights, rows)
-    return mixed
-
-
-def dot(u: Floats, v: Floats) -> float:
-    """A dot product that wakes no BLAS threads, as `u @ v` does on long vectors."""
-    return float(u.dot(v) if len(u) <= _SERIAL_LENGTH else np.einsum("i,i", u, v))
+        for plane in planes:
+            self.add(plane)
+        self.weights[:], self._last_used[: len(kept)] = weights[kept], last_used[kept]

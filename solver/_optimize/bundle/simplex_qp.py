@@ -10,7 +10,7 @@ from solver._optimize.bundle import kernels
 
 
 class SimplexQp:
-    """Minimizes `|weights @ points|^2 / 2 - weights @ offsets` by warm-started active sets.
+    """Minimizes `|weights @ points|^2 / 2 - weights @ intercepts` by warm-started active sets.
 
     The active points are kept as `L @ Q`, and these factors are updated. So the Gram matrix, whose
     squared condition number would ruin badly scaled problems, is never formed. Column 0 of `points`
@@ -28,18 +28,18 @@ class SimplexQp:
         self._work = np.zeros((2, capacity))
         self._anchor = 0.0
 
-    def solve(self, offsets: Floats, size: int, anchor: float, tolerance: float) -> bool:
-        """Use the first `len(offsets)` points and `size` columns; False if float64 overflowed.
+    def solve(self, intercepts: Floats, size: int, anchor: float, tolerance: float) -> bool:
+        """Use the first `len(intercepts)` points and `size` columns; False if float64 overflowed.
 
         `anchor` is the rough length of the optimal mixture. A point enters only if its plane lies
         more than `tolerance` above the model.
         """
         if not self._anchor / 30 < anchor < self._anchor * 30 or not self._n_active:
-            self._restart(anchor, len(offsets), size)
+            self._restart(anchor, len(intercepts), size)
         entered = -1
-        for _ in range(20 + 4 * len(offsets)):
+        for _ in range(20 + 4 * len(intercepts)):
             leaving, step, level = kernels.step_on_simplex(
-                self._L, self._n_active, self._active, offsets, self.weights, self._work
+                self._L, self._n_active, self._active, intercepts, self.weights, self._work
             )
             if leaving >= 0:
                 if step == 0 and self._active[leaving] == entered:
@@ -48,7 +48,7 @@ class SimplexQp:
                 kernels.remove_point(self._active, leaving, self._n_active, size, self._Q, self._L)
                 continue
             self.mixture = self._work[0, : self._n_active].dot(self._Q[: self._n_active])
-            heights = offsets - self.points[: len(offsets)].dot(self.mixture)
+            heights = intercepts - self.points[: len(intercepts)].dot(self.mixture)
             heights[self._active[: self._n_active]] = -np.inf
             entered = int(heights.argmax())
             if not heights[entered] + level > tolerance:
@@ -61,6 +61,10 @@ class SimplexQp:
             return False
         self.weights /= total
         return True
+
+    def forget_factors(self) -> None:
+        """Call after changing `points`. The next `solve` starts from `weights`."""
+        self._n_active = 0
 
     def _restart(self, anchor: float, count: int, size: int) -> None:
         self.points[:, 0] = self._anchor = anchor

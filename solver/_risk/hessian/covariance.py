@@ -35,39 +35,61 @@ class Covariance(ABC):
         """Take in more rows of one label."""
 
     @abstractmethod
-    def inverse(self, C: float) -> LinearMap:
-        """The inverse of C I + covariance, for one vector per label. May raise LinAlgError."""
+    def finish(self) -> None:
+        """Call once, after the last rows."""
+
+    @abstractmethod
+    def variances(self) -> Floats:
+        """The diagonal, one row for each label."""
+
+    @abstractmethod
+    def matvec(self, vectors: Floats) -> Floats:
+        """The product with one vector for each label."""
+
+    @abstractmethod
+    def inverse(self, stiffness: Floats) -> LinearMap:
+        """The inverse of diag(stiffness) + covariance, label by label. May raise LinAlgError."""
+
+    def pooled_inverse(self, stiffness: Floats) -> LinearMap:
+        """The same for one vector and the sum over labels, or at least its diagonal."""
+        factors = 1 / (stiffness + self.variances().sum(axis=0))
+        return lambda vector: vector * factors
 
 
 class FullCovariance(Covariance):
     def __init__(self, totals: Floats, width: int) -> None:
         super().__init__(totals, width)
-        self._products = np.zeros((len(totals), width, width), np.float32)
+        self._matrices: NDArray[Any] = np.zeros((len(totals), width, width), np.float32)
 
     def add(self, label: int, block: Matrix, roots: NDArray[Any]) -> None:
         self._sums[label] += roots.dot(block)
-        self._products[label] += _gram(block)
+        self._matrices[label] += _gram(block)
 
-    def inverse(self, C: float) -> LinearMap:
-        shifted = np.einsum("ki,kj->kij", self._sums, -self.means)
-        shifted += self._products
-        diagonal = np.einsum("kii->ki", shifted)
-        diagonal += C + _RIDGE * np.einsum("kii->ki", self._products).astype(np.float64)
-        if shifted.shape[1] <= _NARROW:
-            inverses = np.linalg.inv(shifted)  # One call then serves all labels.
-            return lambda vectors: np.matmul(inverses, vectors[:, :, None])[:, :, 0]
-        from scipy.linalg.blas import dtrsv
+    def finish(self) -> None:
+        products = self._matrices
+        self._matrices = np.einsum("ki,kj->kij", self._sums, -self.means)
+        self._matrices += products
+        _diagonals(self._matrices)[:] += _RIDGE * _diagonals(products).astype(np.float64)
 
-        uppers = np.linalg.cholesky(shifted).transpose(0, 2, 1)
-        return lambda vectors: np.array(
-            [dtrsv(U, dtrsv(U, b, trans=1)) for U, b in zip(uppers, vectors, strict=True)]
-        )
+    def variances(self) -> Floats:
+        return _diagonals(self._matrices)
+
+    def matvec(self, vectors: Floats) -> Floats:
+        product: Floats = np.einsum("kij,kj->ki", self._matrices, vectors)
+        return product
+
+    def inverse(self, stiffness: Floats) -> LinearMap:
+        return _shifted_inverse(self._matrices, stiffness)
+
+    def pooled_inverse(self, stiffness: Floats) -> LinearMap:
+        solve = _shifted_inverse(self._matrices.sum(axis=0, keepdims=True), stiffness)
+        return lambda vector: solve(vector[None])[0]
 
 
 class DiagonalCovariance(Covariance):
     def __init__(self, totals: Floats, width: int) -> None:
         super().__init__(totals, width)
-        self._squares = np.zeros(self._sums.shape)
+        self._squares = self._diagonal = np.zeros(self._sums.shape)
 
     def add(self, label: int, block: Matrix, roots: NDArray[Any]) -> None:
         self._sums[label] += roots @ block
@@ -76,13 +98,19 @@ class DiagonalCovariance(Covariance):
         else:
             self._squares[label] += np.einsum("ij,ij->j", block, block)
 
-    def inverse(self, C: float) -> LinearMap:
-        factors = 1 / (C + self._variances())
-        return lambda vectors: vectors * factors
+    def finish(self) -> None:
+        self._diagonal = self.variances()
 
-    def _variances(self, explained: Floats | float = 0.0) -> Floats:
+    def variances(self, explained: Floats | float = 0.0) -> Floats:
         variances = self._squares - self._sums * self.means - explained
         return np.maximum(variances, _RIDGE * self._squares)
+
+    def matvec(self, vectors: Floats) -> Floats:
+        return vectors * self._diagonal
+
+    def inverse(self, stiffness: Floats) -> LinearMap:
+        factors = 1 / (stiffness + self._diagonal)
+        return lambda vectors: vectors * factors
 
 
 class SketchedCovariance(DiagonalCovariance):
@@ -114,7 +142,7 @@ class SketchedCovariance(DiagonalCovariance):
             self._images[label] = np.zeros_like(self._bases[label])
         self._images[label] += (self._bases[label] @ block.T) @ block
 
-    def inverse(self, C: float) -> LinearMap:
+    def finish(self) -> None:
         while self._bases:
             label, basis = self._bases.popitem()
             image, sums = self._images.pop(label), self._sums[label]
@@ -124,7 +152,16 @@ class SketchedCovariance(DiagonalCovariance):
         explained = np.zeros(self._sums.shape)
         for label, factor in self._factors.items():
             explained[label] = np.einsum("ij,ij->j", factor, factor)
-        scales = (C + self._variances(explained)) ** -0.5
+        self._diagonal = self.variances(explained)
+
+    def matvec(self, vectors: Floats) -> Floats:
+        product = super().matvec(vectors)
+        for label, factor in self._factors.items():
+            product[label] += _there_and_back(factor, vectors[label])
+        return product
+
+    def inverse(self, stiffness: Floats) -> LinearMap:
+        scales = (stiffness + self._diagonal) ** -0.5
         # (I + F^T F)^-1 = I - U^T U. Float64, since what is left of the difference can be tiny.
         reflectors = {}
         for label, factor in self._factors.items():
@@ -135,11 +172,34 @@ class SketchedCovariance(DiagonalCovariance):
         def solve(vectors: Floats) -> Floats:
             out = vectors * scales
             for label, rows in reflectors.items():
-                # Not BLAS, whose threads would go on spinning against the oracle's.
-                out[label] -= np.einsum("i,ij->j", np.einsum("ij,j->i", rows, out[label]), rows)
+                out[label] -= _there_and_back(rows, out[label])
             return out * scales
 
         return solve
+
+
+def _diagonals(matrices: NDArray[Any]) -> NDArray[Any]:
+    view: NDArray[Any] = np.einsum("kii->ki", matrices)
+    return view
+
+
+def _shifted_inverse(matrices: Floats, stiffness: Floats) -> LinearMap:
+    shifted = matrices.copy()
+    _diagonals(shifted)[:] += stiffness
+    if shifted.shape[1] <= _NARROW:
+        inverses = np.linalg.inv(shifted)  # One call then serves all labels.
+        return lambda vectors: np.matmul(inverses, vectors[:, :, None])[:, :, 0]
+    from scipy.linalg.blas import dtrsv
+
+    uppers = np.linalg.cholesky(shifted).transpose(0, 2, 1)
+    return lambda vectors: np.array(
+        [dtrsv(U, dtrsv(U, b, trans=1)) for U, b in zip(uppers, vectors, strict=True)]
+    )
+
+
+def _there_and_back(rows: NDArray[Any], vector: Floats) -> Any:
+    """`rows.T @ rows @ vector` without BLAS, whose threads would spin against the oracle's."""
+    return np.einsum("i,ij->j", np.einsum("ij,j->i", rows, vector), rows)
 
 
 def _gram(block: NDArray[Any]) -> Any:

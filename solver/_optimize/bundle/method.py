@@ -1,0 +1,86 @@
+"""The bundle method: every oracle call adds a plane, and their best mixture gives the bound."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from solver._base.checks import Floats
+from solver._optimize.bundle import trials
+from solver._optimize.bundle.model import KinkedModel, Model
+from solver._optimize.bundle.projected import ProjectedQuasiNewton
+from solver._optimize.bundle.quasi_newton import QuasiNewton
+from solver._optimize.certificate import Certificate
+from solver._optimize.loop import Step
+from solver._optimize.oracle import Oracle, Plane
+from solver._optimize.point import CutPoint
+from solver._optimize.regularizer import KinkedRegularizer, Regularizer
+from solver._optimize.termination import Termination
+
+# The inner problem is solved to this share of the gap; more accuracy would only cost pivots.
+_INNER_TOLERANCE = 1e-3
+
+
+class Bundle:
+    """A `Method` that carries its planes and its curvature from one C to the next."""
+
+    def __init__(self, oracle: Oracle, regularizer: Regularizer, *, textbook: bool = False) -> None:
+        self._oracle, self._is_textbook = oracle, textbook
+        self._model: Model
+        self._quasi_newton: QuasiNewton
+        if isinstance(regularizer, KinkedRegularizer):
+            self._model = KinkedModel(regularizer)
+            self._quasi_newton = ProjectedQuasiNewton(regularizer, oracle.curvature)
+        else:
+            self._model = Model(regularizer)
+            self._quasi_newton = QuasiNewton(regularizer, oracle.curvature)
+        self._gaps: list[
+            float
+        ] = []  # Between the objective and the planes' bound, after each call.
+
+    def step_at(self, theta: Floats, certificate: Certificate) -> Step:
+        self._follow(certificate)
+        return self._cut_at(theta, certificate)[1]
+
+    def steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]:
+        self._follow(certificate)
+        points = self._points(certificate)
+        theta = next(points)
+        while np.isfinite(theta).all():
+            point, step = self._cut_at(theta, certificate)
+            yield step
+            self._follow(certificate)
+            theta = points.send(point)
+
+    def _points(self, certificate: Certificate) -> trials.Trials:
+        start = certificate.best
+        if not isinstance(start, CutPoint):
+            # Another method has handed over, with the best point and plane that it found.
+            if certificate.plane is not None:
+                self._model.planes.add(certificate.plane)
+            start = yield start.theta
+        if self._is_textbook:
+            yield from trials.textbook_points(self._model, certificate)
+        yield from trials.quasi_newton_points(self._quasi_newton, start, self._gaps)
+        yield from trials.damped_points(self._model, certificate)
+
+    def _follow(self, certificate: Certificate) -> None:
+        """Take up a new C, or note the gap that the last call has left."""
+        if self._model.regularizer is not certificate.regularizer:
+            self._model.regularizer = certificate.regularizer
+            self._quasi_newton.set_regularizer(certificate.regularizer)
+            self._gaps = []
+        elif len(self._model.planes):
+            self._gaps.append(certificate.objective - certificate.plane_bound)
+
+    def _cut_at(self, theta: Floats, certificate: Certificate) -> tuple[CutPoint, Step]:
+        cut, planes = self._oracle.cut(theta), self._model.planes
+        point = CutPoint(cut, certificate.regularizer)
+        if not math.isfinite(point.objective) or planes.is_too_steep(cut.slope):
+            point.objective = math.inf
+            return point, Step(None, None, len(planes))
+        planes.add(Plane(cut.slope, cut.intercept))
+        best = point if point.objective < certificate.objective else certificate.best
+        gap = min(best.magnitude, best.objective - certificate.plane_bound)
+        plane = self._model.best_plane(best.magnitude, _INNER_TOLERANCE * max(gap, 0.0))
+        return point, Step(point, plane, len(planes))

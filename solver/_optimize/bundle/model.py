@@ -1,0 +1,113 @@
+"""The bundle method's inner problem: which mixture of the planes proves the highest bound."""
+
+import numpy as np
+
+from solver._base.checks import Floats
+from solver._optimize.bundle.planes import Planes, View
+from solver._optimize.oracle import Plane
+from solver._optimize.regularizer import Face, KinkedRegularizer, Regularizer
+from solver._optimize.serial import dot
+
+# Each change of face rebuilds the QP. What these rounds leave undone, the next call takes up.
+_MOST_ROUNDS = 10
+# A face is kept while its bound misses the true one by at most this many of the QP's tolerances.
+_STALE_FACE = 10
+_SEARCH_STEPS = 30
+
+
+class Model:
+    """The regularizer plus the highest of the planes. For a smooth regularizer it is one QP."""
+
+    def __init__(self, regularizer: Regularizer) -> None:
+        self.planes = Planes(regularizer.dimension)
+        if isinstance(regularizer.penalty, np.ndarray):
+            self.planes.set_view(View(slice(None), regularizer.penalty**-0.5))
+        self.regularizer = regularizer
+
+    def best_plane(self, magnitude: float, tolerance: float) -> Plane | None:
+        """The best mixture, to within `tolerance`; None if float64 overflowed."""
+        is_solved = self.planes.optimize(self.regularizer.C, magnitude, tolerance)
+        return self.planes.mixture() if is_solved else None
+
+    def minimizer(self) -> Floats:
+        """The minimizer of the model that `best_plane` last solved."""
+        return self.planes.minimizer(self.regularizer.C)
+
+
+class KinkedModel(Model):
+    """With l1 or bounds, the bound is concave and piecewise quadratic in the mixture's weights.
+
+    Each piece belongs to one face of the regularizer: that of the mixture's minimizer. On it the
+    problem is the smooth QP, on the free weights. So solve that, search the line towards its
+    answer for the highest true bound, and repeat on the face found there.
+    """
+
+    regularizer: KinkedRegularizer
+
+    def __init__(self, regularizer: KinkedRegularizer) -> None:
+        super().__init__(regularizer)
+        self._face: Face | None = None
+        self._minimizer = regularizer.origin
+
+    def best_plane(self, magnitude: float, tolerance: float) -> Plane | None:
+        planes, regularizer = self.planes, self.regularizer
+        if not planes.weights.any():
+            planes.weights[-1] = 1.0
+        plane = planes.mixture()
+        self._minimizer = regularizer.minimizer(plane.slope)
+        for attempt in range(_MOST_ROUNDS):
+            # The last call's face is usually still right, and its QP is warm.
+            is_fresh = attempt > 0 or self._face is None
+            if is_fresh:
+                self._enter(regularizer.face(self._minimizer))
+            before = planes.weights.copy()
+            if (aim := super().best_plane(magnitude, tolerance)) is None:
+                return None
+            theta, exact = super().minimizer(), regularizer.minimizer(aim.slope)
+            miss = dot(regularizer.stiffness * (theta - exact), theta - exact) / 2
+            if miss <= _STALE_FACE * tolerance or self._is_on_face(exact):
+                self._minimizer = self._face.clip(theta) if self._face else exact
+                return aim
+            share = self._best_share(plane, aim)
+            planes.set_weights(before + share * (planes.weights - before))
+            plane = planes.mixture()
+            self._minimizer = regularizer.minimizer(plane.slope)
+            if is_fresh and share == 0:
+                break
+        return plane
+
+    def minimizer(self) -> Floats:
+        return self._minimizer
+
+    def _is_on_face(self, theta: Floats) -> bool:
+        return self._face is not None and self._face.equals(self.regularizer.face(theta))
+
+    def _enter(self, face: Face) -> None:
+        self._face, free = face, np.flatnonzero(face.is_free)
+        penalty = np.broadcast_to(self.regularizer.penalty, face.low.shape)[free]
+        held = np.where(face.is_free, 0.0, face.low)
+        self.planes.set_view(
+            View(free, penalty**-0.5, face.tilt[free], held if held.any() else None)
+        )
+
+    def _best_share(self, start: Plane, aim: Plane) -> float:
+        """How far to go from one mixture to another. The bound's derivative on the way is the
+        difference of the two planes at the minimizer; it falls, and is piecewise linear."""
+        turn, lift = aim.slope - start.slope, aim.intercept - start.intercept
+
+        def rise(share: float) -> float:
+            return lift + dot(turn, self.regularizer.minimizer(start.slope + share * turn))
+
+        low, high, at_low, at_high = 0.0, 1.0, rise(0.0), rise(1.0)
+        if not at_low > 0 or at_high >= 0:
+            return float(at_low > 0)
+        enough, share = 1e-3 * min(at_low, -at_high), 0.0
+        for step in range(_SEARCH_STEPS):
+            # The secant ends the search on a linear piece, and halving is sure to reach one.
+            share = low + (high - low) * (0.5 if step % 2 else at_low / (at_low - at_high))
+            if abs(value := rise(share)) <= enough:
+                break
+            low, at_low, high, at_high = (
+                (share, value, high, at_high) if value > 0 else (low, at_low, share, value)
+            )
+        return share

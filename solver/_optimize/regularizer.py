@@ -1,0 +1,139 @@
+"""All of the objective but the risk: C, the penalties, the l1 term and the bounds."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from solver._base.checks import Floats
+from solver._optimize.serial import dot
+
+
+@dataclass(frozen=True, eq=False)
+class Regularizer:
+    """The smooth regularizer `sum(C/2 penalty theta^2)`."""
+
+    C: float
+    dimension: int
+    penalty: Floats | float = 1.0
+
+    def with_C(self, C: float) -> Self:
+        return replace(self, C=C)
+
+    @cached_property
+    def stiffness(self) -> Floats | float:
+        """The second derivative in each weight."""
+        return self.C * self.penalty
+
+    @cached_property
+    def origin(self) -> Floats:
+        """The regularizer's own minimizer: the feasible point nearest to zero."""
+        return self.project(np.zeros(self.dimension))
+
+    def value(self, theta: Floats) -> float:
+        """The value at a feasible point."""
+        return dot(self.stiffness * theta, theta) / 2
+
+    def project(self, theta: Floats) -> Floats:
+        """The nearest feasible point."""
+        return theta
+
+    def minimizer(self, slope: Floats) -> Floats:
+        """The point at which the regularizer plus `<slope, theta>` is least."""
+        return slope / -self.stiffness
+
+    def minimum(self, slope: Floats, error: Floats | float = 0.0) -> float:
+        """That least value, for the worst slope within `error` of this one."""
+        longest = np.abs(slope)
+        longest += error
+        longest /= np.sqrt(self.stiffness)  # Before squaring, which might overflow.
+        return -dot(longest, longest) / 2
+
+    def shortest_subgradient(self, theta: Floats, gradient: Floats) -> Floats:
+        """Of the whole objective, given the `gradient` of the risk and the quadratic term."""
+        return gradient
+
+
+class Face(NamedTuple):
+    """A box inside which the l1 term is the linear function `<tilt, theta>`.
+
+    A weight with `low == high` is *held*, at zero or at a bound. The others are *free*.
+    """
+
+    low: Floats
+    high: Floats
+    tilt: Floats
+
+    @property
+    def is_free(self) -> NDArray[np.bool_]:
+        return self.low < self.high
+
+    def clip(self, theta: Floats) -> Floats:
+        return np.minimum(np.maximum(theta, self.low), self.high)
+
+    def equals(self, other: "Face") -> bool:
+        return bool((self.low == other.low).all() and (self.high == other.high).all())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KinkedRegularizer(Regularizer):
+    """Adds `sum(l1 |theta|)`, and is infinite outside `lower <= theta <= upper`."""
+
+    l1: Floats
+    lower: Floats
+    upper: Floats
+
+    def value(self, theta: Floats) -> float:
+        return super().value(theta) + dot(self.l1, np.abs(theta))
+
+    def project(self, theta: Floats) -> Floats:
+        return np.minimum(np.maximum(theta, self.lower), self.upper)
+
+    def minimizer(self, slope: Floats) -> Floats:
+        shrunk = np.minimum(np.maximum(slope, -self.l1), self.l1) - slope
+        return self.project(shrunk / self.stiffness)
+
+    def minimum(self, slope: Floats, error: Floats | float = 0.0) -> float:
+        # Each weight's term is concave in its slope, so the worst slope is one of the two ends.
+        return float(np.minimum(self._minima(slope - error), self._minima(slope + error)).sum())
+
+    def shortest_subgradient(self, theta: Floats, gradient: Floats) -> Floats:
+        rising = np.where(theta < self.upper, gradient + self._tilt(theta >= 0), np.inf)
+        falling = np.where(theta > self.lower, gradient + self._tilt(theta > 0), -np.inf)
+        return np.minimum(rising, 0.0) + np.maximum(falling, 0.0)
+
+    def face(self, theta: Floats, pull: Floats | None = None) -> Face:
+        """The face of a feasible point. A `pull` that is not zero frees a held weight that way."""
+        sits_at_kink = (theta == 0) & self._has_kink
+        is_held = sits_at_kink | (theta == self.lower) | (theta == self.upper)
+        is_positive = theta > 0
+        if pull is not None:
+            is_held &= pull == 0
+            is_positive |= sits_at_kink & (pull > 0)
+        lows, highs = self._sides
+        return Face(
+            np.where(is_held, theta, np.where(is_positive, lows, self.lower)),
+            np.where(is_held, theta, np.where(is_positive, self.upper, highs)),
+            self._tilt(is_positive),
+        )
+
+    def _tilt(self, is_positive: NDArray[np.bool_]) -> Floats:
+        return np.where(is_positive, self.l1, -self.l1)
+
+    def _minima(self, slope: Floats) -> Floats:
+        theta = self.minimizer(slope)
+        return theta * (slope + self._tilt(theta > 0) + self.stiffness * theta / 2)
+
+    @cached_property
+    def _has_kink(self) -> NDArray[np.bool_]:
+        return self.l1 > 0
+
+    @cached_property
+    def _sides(self) -> tuple[Floats, Floats]:
+        """How far a positive weight can fall, and a negative one rise, before a kink or a bound."""
+        return (
+            np.where(self._has_kink, np.maximum(self.lower, 0.0), self.lower),
+            np.where(self._has_kink, np.minimum(self.upper, 0.0), self.upper),
+        )
