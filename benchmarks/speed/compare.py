@@ -1,25 +1,23 @@
-"""Compare solve with cvxpy on your own arrays: time, objective and lower bound."""
+"""Compare solve with cvxpy on all rows of your own arrays. python -m solver.benchmark does more."""
 
 import argparse
 import math
 import sys
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-import solver
-from benchmarks.speed import contestants
 from benchmarks.speed.plan import CVXPY_TOL
-from benchmarks.speed.problems import Problem
-from benchmarks.speed.race import OURS, Race, Record
+from benchmarks.speed.race import Record, race_records
 from benchmarks.speed.report import table, time_taken
 from benchmarks.speed.targets import ratio
+from solver import benchmark
+from solver.benchmark._compare import CAP
+from solver.benchmark._npz import read_problem
 
-_CAP = 60.0
+_ARRAYS = ("features", "losses", "predictions")
 
 
 def compare(
@@ -30,7 +28,7 @@ def compare(
     predictions: Any = None,
     tol: float = CVXPY_TOL,
     back_ends: Sequence[str] = ("CLARABEL",),
-    cap: float = _CAP,
+    cap: float = CAP,
 ) -> list[Record]:
     """Time `solve` and cvxpy to the same accuracy, and check both answers independently.
 
@@ -38,7 +36,8 @@ def compare(
     ----------
     features, losses, C, predictions, tol
         As in `solve`. cvxpy takes at most 1,000,000 pairs: rows with a loss, times all rows.
-    back_ends : sequence of {"CLARABEL", "OSQP", "SCS"}
+    back_ends : sequence of str
+        As in `solver.benchmark.compare`.
     cap : float
         The most seconds for one run.
 
@@ -48,29 +47,20 @@ def compare(
         One for `solve`, then one for each back end, with `contestant`, `seconds`, `objective`,
         `lower_bound` and `outcome`: "reached", "capped" or "missed".
     """
-    if not 0 < tol < 1:
-        raise ValueError(f"tol must be between 0 and 1, got {tol!r}")
-    if not 0 < cap < math.inf:
-        raise ValueError(f"cap must be a positive number of seconds, got {cap!r}")
-    if not set(back_ends) <= set(contestants.CVXPY_BACK_ENDS):
-        raise ValueError(f"back_ends must be among {contestants.CVXPY_BACK_ENDS}, got {back_ends}")
-    solver.SeleRisk(features, losses, predictions=predictions)  # Names the fault in bad input.
-    problem = Problem(
-        "your arrays",
-        sparse.csr_array(features) if sparse.issparse(features) else np.asarray(features, float),
-        np.asarray(losses, float),
-        None if predictions is None else np.asarray(predictions),
+    sizes = np.shape(features)[:1]
+    options = {"tol": tol, "back_ends": back_ends, "cap": cap, "time_limit": cap, "verbose": False}
+    comparison = benchmark.compare(
+        features, losses, C, predictions=predictions, sizes=sizes, **options
     )
-    race = Race(problem, C, tol, cap)
-    records = [race.judge(OURS, contestants.ours(race.task, cap))]
-    return records + [race.judge(end, contestants.cvxpy(race.task, cap, end)) for end in back_ends]
+    n_labels = None if predictions is None else len(np.unique(predictions))
+    return race_records(comparison, "your arrays", n_labels)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Run the command with these arguments, or with the process's own."""
     options = vars(_parser().parse_args(argv))
     try:
-        records = compare(**_read(options.pop("file")), **options)
+        records = compare(**read_problem(options.pop("file"), only=_ARRAYS), **options)
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         sys.exit(f"error: {error}")
     rows = [
@@ -93,23 +83,14 @@ def positive_number(text: str) -> float:
     return float(text)
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file, np.load(file) as arrays:
-            names = ["features", "losses", *(["predictions"] if "predictions" in arrays else [])]
-            return {name: arrays[name] for name in names}
-    except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} is not an .npz file with arrays features and losses") from error
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed.compare", description=__doc__)
     add = parser.add_argument
     add("file", type=Path, help=".npz with arrays features, losses and, optionally, predictions")
     add("-C", type=positive_number, required=True, help="a larger C regularizes more")
     add("--tol", type=positive_number, default=CVXPY_TOL, help="relative gap (default: 1e-8)")
-    add("--back-ends", nargs="+", choices=contestants.CVXPY_BACK_ENDS, default=["CLARABEL"])
-    add("--cap", type=positive_number, default=_CAP, metavar="SECONDS", help="default: 60")
+    add("--back-ends", nargs="+", metavar="NAME", default=["CLARABEL"])
+    add("--cap", type=positive_number, default=CAP, metavar="SECONDS", help="default: 60")
     return parser
 
 

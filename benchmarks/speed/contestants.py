@@ -14,15 +14,9 @@ from threadpoolctl import threadpool_limits
 
 import solver
 from benchmarks.speed.problems import Floats, Problem
-from benchmarks.speed.timing import Timing, measure, measure_in_child
+from benchmarks.speed.timing import Timing, measure
 
 NO_ITERATION_LIMIT = 10**9
-_TOLERANCE_OPTIONS = {
-    "CLARABEL": ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
-    "OSQP": ("eps_abs", "eps_rel"),
-    "SCS": ("eps_abs", "eps_rel"),
-}
-CVXPY_BACK_ENDS = tuple(_TOLERANCE_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -122,30 +116,6 @@ def lbfgsb(task: Task, cap: float) -> Attempt:
         n_calls=len(descent.trace),
         trace=descent.trace,
     )
-
-
-def cvxpy(task: Task, cap: float, back_end: str) -> Attempt:
-    """`solve_reference`, with the back end's tolerances eased to the task's."""
-    import cvxpy  # noqa: F401  Its import is not timed.
-
-    problem = task.problem
-
-    def call() -> solver.Solution:
-        with warnings.catch_warnings(action="ignore"):
-            return solver.solve_reference(
-                problem.features,
-                problem.losses,
-                task.C,
-                predictions=problem.predictions,
-                solver=back_end,
-                solver_options=dict.fromkeys(_TOLERANCE_OPTIONS[back_end], task.tol),
-            )
-
-    timing = measure_in_child(call, cap)
-    if timing is None:
-        return Attempt(cap, is_capped=True)
-    solution = timing.value
-    return Attempt(timing.seconds, timing.n_runs, solution.theta, lower_bound=solution.lower_bound)
 
 
 class _Descent:

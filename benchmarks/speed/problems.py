@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, special
+from scipy import sparse
 
 from benchmarks.datasets import PAPER_SETS
 from benchmarks.protocol import quadratic_map, score_training_rows
+from solver.benchmark._generated import correlated_gaussians, draw_losses
+from solver.benchmark._instance import Instance
+from solver.benchmark._objective import evaluate
 
 Floats = NDArray[np.float64]
 
@@ -19,9 +22,7 @@ PROBLEMS = (
     "real-1e5",
     "sparse-1e5",
 )
-_CORRELATION = 0.9
 _ENTRIES_PER_SPARSE_ROW = 50
-_CHUNK_ROWS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,22 +57,11 @@ class Problem:
         entries = (blocks.data, blocks.indices + shifts, blocks.indptr)
         return sparse.csr_array(entries, shape=(self.n_rows, self.dimension))
 
-    def scores(self, theta: Floats) -> Floats:
-        if self.predictions is None:
-            return self.features @ theta
-        blocks, codes = theta.reshape(-1, self.features.shape[1] + 1), self._codes
-        return (self.features @ blocks[:, :-1].T + blocks[:, -1])[np.arange(self.n_rows), codes]
-
     def objective(self, theta: Floats, C: float) -> float:
-        """Return F(theta), by NumPy's sort and suffix sums."""
-        scores = self.scores(theta)
-        scores -= np.median(scores)
-        order = np.argsort(scores)
-        scores, losses = scores[order], self.losses[order]
-        tails = np.append(np.cumsum(scores[::-1])[::-1], 0.0)
-        first_active = np.searchsorted(scores, scores - 1, side="right")
-        hinges = tails[first_active] - (self.n_rows - first_active) * (scores - 1)
-        return float(C / 2 * theta @ theta + losses @ hinges / self.n_rows**2)
+        """Return F(theta)."""
+        codes = None if self.predictions is None else self._codes
+        instance = Instance(self.features, self.losses, predictions=codes)
+        return evaluate(instance, theta, C).objective
 
     @property
     def _codes(self) -> NDArray[np.intp]:
@@ -93,15 +83,7 @@ def build(name: str, data_dir: Path | None = None) -> Problem:
 
 def gaussian(name: str, n_rows: int, width: int = 50, *, real_losses: bool = False) -> Problem:
     """Return standard normal columns, of which i and j have the correlation 0.9^|i - j|."""
-    rng = np.random.default_rng(0)
-    direction = rng.standard_normal(width)
-    lags = np.abs(np.subtract.outer(np.arange(width), np.arange(width)))
-    mixing = np.linalg.cholesky(_CORRELATION**lags).T
-    features = np.empty((n_rows, width))
-    for start in range(0, n_rows, _CHUNK_ROWS):
-        chunk = features[start : start + _CHUNK_ROWS]
-        np.matmul(rng.standard_normal(chunk.shape), mixing, out=chunk)
-    return Problem(name, features, _draw_losses(features @ direction, rng, real_losses))
+    return Problem(name, *correlated_gaussians(n_rows, width, real_losses=real_losses))
 
 
 def _sparse(name: str, n_rows: int) -> Problem:
@@ -114,12 +96,4 @@ def _sparse(name: str, n_rows: int) -> Problem:
     entries = (rng.standard_normal(columns.size), columns.ravel().astype(np.int32), starts)
     features = sparse.csr_array(entries, shape=(n_rows, n_rows))
     signal = features @ rng.standard_normal(n_rows)
-    return Problem(name, features, _draw_losses(signal, rng, real=False))
-
-
-def _draw_losses(signal: Floats, rng: np.random.Generator, real: bool) -> Floats:
-    """Squared errors, or 0/1 losses with a mean near 1/4, that grow with the signal."""
-    signal = signal / signal.std()
-    if real:
-        return np.exp(signal) * rng.standard_normal(len(signal)) ** 2
-    return (rng.random(len(signal)) < special.expit(1.5 * signal - 1.5)).astype(np.float64)
+    return Problem(name, features, draw_losses(signal, rng, real=False))

@@ -6,6 +6,7 @@ import numpy as np
 
 from benchmarks.speed.contestants import Attempt, Task, solve
 from benchmarks.speed.problems import Problem
+from solver.benchmark import Comparison
 
 Record = dict[str, Any]
 
@@ -14,6 +15,7 @@ OURS = "solve"
 _REFERENCE_SHARE = 0.01
 _ROUNDING = 1e-11
 _TRACE_POINTS = 60
+_OUTCOMES = {"converged": "reached", "capped": "capped", "time_limit": "capped"}
 
 
 class FalseCertificateError(Exception):
@@ -69,6 +71,36 @@ class Race:
                 f"{self.task.problem.name}, C = {self.task.C:g}, after {contestant}: the objective "
                 f"{self._least_objective!r} is below the lower bound {self._greatest_bound!r}"
             )
+
+
+def race_records(comparison: Comparison, problem: str, n_labels: int | None = None) -> list[Record]:
+    """Return the runs of `solver.benchmark`, which has judged them, as `Race.judge` words them."""
+    if not comparison.agrees:
+        raise FalseCertificateError(f"{problem}: {comparison.disagreements[0]}")
+    width, records = comparison.n_features, []
+    for run in comparison.records:
+        if run["seconds"] is None:
+            kind = RuntimeError if run["outcome"] == "failed" else ValueError
+            raise kind(f"{run['contestant']} gave no answer: {run['message']}")
+        rivals = [r for r in comparison.records if r["n_rows"] == run["n_rows"] and r["n_runs"]]
+        optimum = min(rival["objective"] for rival in rivals)
+        gap = optimum - max(rival["lower_bound"] for rival in rivals)
+        records.append(
+            run
+            | {
+                "problem": problem,
+                "C": comparison.C,
+                "dimension": width if n_labels is None else n_labels * (width + 1),
+                "tol": comparison.tol,
+                "outcome": _OUTCOMES.get(run["outcome"], "missed"),
+                "n_calls": run["n_iter"] if run["contestant"] == OURS else None,
+                "optimum": optimum,
+                "optimum_relative_gap": max(gap, 0.0) / (optimum or 1.0),
+                "note": "",
+                "trace": [],
+            }
+        )
+    return records
 
 
 def _thin(trace: Any) -> list[Any]:

@@ -24,7 +24,7 @@ from benchmarks.speed.plan import (
     Plan,
 )
 from benchmarks.speed.problems import Problem, build, gaussian
-from benchmarks.speed.race import OURS, Race, Record
+from benchmarks.speed.race import OURS, Race, Record, race_records
 from benchmarks.speed.startup import startup_seconds
 from benchmarks.speed.timing import measure, measure_in_turns
 
@@ -50,16 +50,19 @@ def against_peers(plan: Plan) -> Iterator[Record]:
 
 def against_cvxpy(plan: Plan) -> Iterator[Record]:
     """Each back end goes up in n until it is capped."""
-    back_ends = list(BACK_ENDS)
-    for n_rows in plan.cvxpy_rows:
-        problem = gaussian(f"{n_rows:,} x {CVXPY_WIDTH}", n_rows, CVXPY_WIDTH)
-        race = Race(problem, CVXPY_C, CVXPY_TOL, plan.our_cap)
-        yield race.judge(OURS, contestants.ours(race.task, plan.our_cap))
-        for back_end in tuple(back_ends):
-            attempt = contestants.cvxpy(race.task, plan.cvxpy_cap, back_end)
-            yield race.judge(back_end, attempt)
-            if attempt.is_capped:
-                back_ends.remove(back_end)
+    problem = gaussian("", max(plan.cvxpy_rows), CVXPY_WIDTH)
+    comparison = solver.benchmark.compare(
+        problem.features,
+        problem.losses,
+        CVXPY_C,
+        back_ends=BACK_ENDS,
+        sizes=plan.cvxpy_rows,
+        tol=CVXPY_TOL,
+        cap=plan.cvxpy_cap,
+        time_limit=plan.our_cap,
+    )
+    for record in race_records(comparison, "against cvxpy"):
+        yield record | {"problem": f"{record['n_rows']:,} x {CVXPY_WIDTH}"}
 
 
 def scaling(plan: Plan) -> Iterator[Record]:

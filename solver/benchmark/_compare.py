@@ -102,10 +102,9 @@ def compare(
     C, cap = as_number(C, "C", above=0), as_number(cap, "cap", above=0)
     tol = as_number(tol, "tol", above=0, below=1)
     remaining = _as_back_ends(back_ends)
-    data = _given(
+    data = {"parts": parts} | _given(
         predictions=predictions,
         sample_weight=sample_weight,
-        parts=parts,
         offset=offset,
         penalty=penalty,
         l1=None if isinstance(l1, float) and l1 == 0 else l1,
