@@ -14,7 +14,7 @@ __all__: list[str] = []
 _C, _COVERAGE, _REFERENCE_ROWS = 1e-2, 0.8, 200
 
 
-class _Rows(NamedTuple):
+class _Digits(NamedTuple):
     pixels: Any
     predictions: Any
     losses: Any
@@ -31,11 +31,11 @@ def _main() -> None:
         f"{train.losses.mean():.1%} of {len(train.losses)} rows that it has not seen."
     )
     solution = _learn_score(train)
-    _cross_check(_Rows(*(column[:_REFERENCE_ROWS] for column in train)))
+    _cross_check(_Digits(*(column[:_REFERENCE_ROWS] for column in train)))
     _abstain(solution, test)
 
 
-def _classify_digits() -> tuple[_Rows, _Rows]:
+def _classify_digits() -> tuple[_Digits, _Digits]:
     """Fit on a third of the rows; return the other two thirds with their predictions and losses."""
     with needs_extra("sklearn", "python -m solver"):
         from sklearn.datasets import load_digits
@@ -46,17 +46,17 @@ def _classify_digits() -> tuple[_Rows, _Rows]:
     seen, train, test = np.array_split(np.random.default_rng(0).permutation(len(digits)), 3)
     predictions = GaussianNB().fit(pixels[seen], digits[seen]).predict(pixels)
     everything = (pixels, predictions, predictions != digits)
-    return _Rows(*(x[train] for x in everything)), _Rows(*(x[test] for x in everything))
+    return _Digits(*(x[train] for x in everything)), _Digits(*(x[test] for x in everything))
 
 
-def _learn_score(rows: _Rows) -> Solution:
+def _learn_score(rows: _Digits) -> Solution:
     print("\nLearning an uncertainty score from those errors (the first run also compiles):\n")
     solution = solve(rows.pixels, rows.losses, _C, predictions=rows.predictions, verbose=True)
     print(f"\nCertificate: {solution.lower_bound:.8f} <= minimum <= {solution.objective:.8f}")
     return solution
 
 
-def _cross_check(rows: _Rows) -> None:
+def _cross_check(rows: _Digits) -> None:
     print(f"\nCross-check on the first {len(rows.losses)} rows:")
     import cvxpy  # noqa: F401  So that its import is not timed.
 
@@ -66,9 +66,10 @@ def _cross_check(rows: _Rows) -> None:
     theirs = solve_reference(rows.pixels, rows.losses, _C, predictions=rows.predictions)
     print(f"  solve  {ours.objective:.8f}  in {between - started:.3f} s")
     print(f"  cvxpy  {theirs.objective:.8f}  in {time.perf_counter() - between:.3f} s")
+    print("  `python -m solver.benchmark` compares them on more rows, and on yours.")
 
 
-def _abstain(solution: Solution, rows: _Rows) -> None:
+def _abstain(solution: Solution, rows: _Digits) -> None:
     uncertainty = solution.uncertainty(rows.pixels, rows.predictions)
     risk = selective.risk_at_coverage(uncertainty, rows.losses, _COVERAGE)
     print(f"\nError on {len(rows.losses)} held-out rows:")

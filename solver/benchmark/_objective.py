@@ -95,5 +95,13 @@ def _risk_of_part(scores: Floats, losses: Floats, weights: Floats) -> tuple[floa
 
 
 def _suffix_sums(values: Floats) -> Floats:
-    """Entry k is the sum of `values[k:]`. Long sums of equal shares drift in plain float64."""
-    return np.append(np.cumsum(values[::-1], dtype=np.longdouble)[::-1], 0.0).astype(np.float64)
+    """Entry k is the sum of `values[k:]`, and the last entry is 0.
+
+    One running sum of n equal shares drifts by n roundings. Summing the rows of a square first
+    keeps that to sqrt(n), which is what `evaluate` allows for.
+    """
+    side = math.isqrt(len(values)) + 1
+    square = np.pad(values[::-1], (1, side**2 - len(values) - 1)).reshape(side, side).cumsum(axis=1)
+    square[1:] += square[:-1, -1:].cumsum(axis=0)
+    sums: Floats = square.ravel()[len(values) :: -1]
+    return sums

@@ -55,6 +55,13 @@ def test_the_estimate_of_rounding_covers_the_exact_error(shift):
     assert rounding < 1e-13 + 1e-14 * shift
 
 
+def test_the_estimate_of_rounding_holds_on_many_rows():
+    n_rows = 300_000
+    tied = Instance.of(np.zeros((n_rows, 1)), np.ones(n_rows))
+    objective, rounding = evaluate(tied, np.zeros(1), 1.0)
+    assert abs(objective - 1) <= rounding < 1e-12
+
+
 def test_every_sample_has_its_share_of_rare_errors_and_no_weightless_row():
     losses, weights = np.arange(3000) % 300 == 1, np.arange(3000) % 3
     whole = Instance.of(np.arange(3000.0)[:, None], losses, sample_weight=weights)
