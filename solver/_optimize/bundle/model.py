@@ -10,8 +10,8 @@ from solver._optimize.serial import dot
 
 # Each change of face rebuilds the QP. What these rounds leave undone, the next call takes up.
 _MOST_ROUNDS = 10
-# A face is kept while its bound misses the true one by at most this many of the QP's tolerances.
-_STALE_FACE = 10
+# A wrong face is kept while the model's own gap is at most this many of the QP's tolerances.
+_STALE_FACE = 200
 _SEARCH_STEPS = 30
 
 
@@ -54,41 +54,41 @@ class KinkedModel(Model):
         if not planes.weights.any():
             planes.weights[-1] = 1.0
         plane = planes.mixture()
-        self._minimizer = regularizer.minimizer(plane.slope)
         for attempt in range(_MOST_ROUNDS):
             # The last call's face is usually still right, and its QP is warm.
-            is_fresh = attempt > 0 or self._face is None
-            if is_fresh:
-                self._enter(regularizer.face(self._minimizer))
+            if attempt or self._face is None:
+                self._face = self._enter(regularizer.face(regularizer.minimizer(plane.slope)))
             before = planes.weights.copy()
             if (aim := super().best_plane(magnitude, tolerance)) is None:
                 return None
-            theta, exact = super().minimizer(), regularizer.minimizer(aim.slope)
-            miss = dot(regularizer.stiffness * (theta - exact), theta - exact) / 2
-            if miss <= _STALE_FACE * tolerance or self._is_on_face(exact):
-                self._minimizer = self._face.clip(theta) if self._face else exact
+            self._minimizer = self._face.clip(super().minimizer())
+            if self._is_solved(self._face, aim, tolerance):
                 return aim
             share = self._best_share(plane, aim)
             planes.set_weights(before + share * (planes.weights - before))
             plane = planes.mixture()
-            self._minimizer = regularizer.minimizer(plane.slope)
-            if is_fresh and share == 0:
+            if attempt and share == 0:
                 break
         return plane
 
     def minimizer(self) -> Floats:
         return self._minimizer
 
-    def _is_on_face(self, theta: Floats) -> bool:
-        return self._face is not None and self._face.equals(self.regularizer.face(theta))
+    def _is_solved(self, face: Face, mixture: Plane, tolerance: float) -> bool:
+        """Whether the face was right, or the model at its minimizer is close to the bound."""
+        regularizer = self.regularizer
+        if face.equals(regularizer.face(regularizer.minimizer(mixture.slope))):
+            return True
+        value = regularizer.value(self._minimizer) + self.planes.highest_at(self._minimizer)
+        bound = mixture.intercept + regularizer.minimum(mixture.slope)
+        return value - bound <= _STALE_FACE * tolerance
 
-    def _enter(self, face: Face) -> None:
-        self._face, free = face, np.flatnonzero(face.is_free)
-        penalty = np.broadcast_to(self.regularizer.penalty, face.low.shape)[free]
+    def _enter(self, face: Face) -> Face:
+        free = np.flatnonzero(face.is_free)
+        stretch = np.broadcast_to(self.regularizer.penalty, face.low.shape)[free] ** -0.5
         held = np.where(face.is_free, 0.0, face.low)
-        self.planes.set_view(
-            View(free, penalty**-0.5, face.tilt[free], held if held.any() else None)
-        )
+        self.planes.set_view(View(free, stretch, face.tilt[free], held if held.any() else None))
+        return face
 
     def _best_share(self, start: Plane, aim: Plane) -> float:
         """How far to go from one mixture to another. The bound's derivative on the way is the

@@ -104,6 +104,10 @@ class Planes:
         intercept, error = weights @ self._intercepts[:count], weights @ self._errors[:count]
         return Plane(mix(weights, self._slopes), float(intercept), float(error))
 
+    def highest_at(self, theta: Floats) -> float:
+        heights = np.einsum("ij,j->i", self._slopes[: self._count], theta)
+        return float((heights + self._intercepts[: self._count]).max())
+
     def minimizer(self, C: float) -> Floats:
         """The minimizer of the model that `optimize` last solved, free of cancellation."""
         mixture = self._qp.mixture[1 : self._rank + 1]
