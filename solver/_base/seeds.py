@@ -1,9 +1,4 @@
-"""The one check of `random_state`, and the streams of random numbers that it stands for.
-
-Annotations that name `np.random` are not evaluated, since that would load NumPy's random module.
-"""
-
-from __future__ import annotations
+"""The one check of `random_state`, and the streams of random numbers that it stands for."""
 
 import numpy as np
 

@@ -80,7 +80,9 @@ class FeatureEncoder:
             else:
                 left_out.append(j)
         self._lengths = lengths
-        self._numbers = _Numbers(self._numeric_matrix(columns)) if self._numeric else None
+        self._numbers = None
+        if self._numeric:
+            self._numbers = _Numbers(self._numeric_matrix(columns), self._bounds()[:-1])
         if left_out:
             _warn_of_left_out(X, left_out)
 
@@ -99,9 +101,13 @@ class FeatureEncoder:
             blocks.insert(0, self._numbers(self._numeric_matrix(columns)))
         return side_by_side(blocks) if blocks else np.empty((count_rows(X), 0))
 
+    def _bounds(self) -> list[int]:
+        """Where each numeric column starts in their matrix, and where the last one ends."""
+        return [0, *itertools.accumulate(self._lengths.get(j, 1) for j in self._numeric)]
+
     def _numeric_matrix(self, columns: list[Column]) -> Floats:
         """Return the numeric columns as floats, with NaN for whatever is not a finite number."""
-        bounds = np.cumsum([0, *(self._lengths.get(j, 1) for j in self._numeric)])
+        bounds = self._bounds()
         values = np.empty((len(columns[0].values), bounds[-1]))
         for j, (start, stop) in zip(self._numeric, itertools.pairwise(bounds), strict=True):
             if j in self._lengths:
@@ -122,9 +128,10 @@ def side_by_side(blocks: list[Any]) -> Any:
 class _Numbers:
     """Standardizes columns. A missing value becomes the mean, and sets a flag of its own."""
 
-    def __init__(self, values: Floats) -> None:
+    def __init__(self, values: Floats, starts: list[int]) -> None:
         missing = np.isnan(values)
-        self._flagged = missing.any(axis=0)
+        # A missing list needs one flag, not one for each of its entries.
+        self._flagged = missing.any(axis=0) & np.isin(np.arange(values.shape[1]), starts)
         values[:, missing.all(axis=0)] = 0.0
         self._scaler = StandardScaler(copy=False).fit(values)
 

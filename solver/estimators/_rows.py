@@ -16,7 +16,7 @@ from sklearn.utils.validation import validate_data
 from solver._base.checks import Floats, as_array
 from solver._base.errors import RowError, renumbered
 from solver._base.tables import Table, check_names
-from solver._base.tensors import is_narrow, is_tensor, without_tensors
+from solver._base.tensors import first_tensor, is_narrow, map_tensors, without_tensors
 
 T = TypeVar("T")
 
@@ -32,10 +32,10 @@ def as_rows(X: Any, model: Any = None) -> Any:
 
     A tensor loses its gradient, and bfloat16 becomes float32 unless `model` can read it.
     """
-    if is_tensor(X):
-        X = X.detach()
-        if is_narrow(X) and not _can_read(model, X):
-            X = X.float()
+    if (tensor := first_tensor(X)) is not None:
+        X = map_tensors(lambda each: each.detach(), X)
+        if is_narrow(tensor) and not _can_read(model, X):
+            X = map_tensors(lambda each: each.float(), X)
     if (table := Table.of(X, "X")) is not None:
         X = table.native
     if sparse.issparse(X):

@@ -109,6 +109,7 @@ def test_tensors_that_require_a_gradient(dtype):
     for features in (tensor, list(tensor), [list(row) for row in tensor]):
         assert_array_equal(as_matrix(features), VALUES)
     assert_array_equal(as_vector(tensor[:, 1], "x"), VALUES[:, 1])
+    assert_array_equal(as_vector([7, tensor[0, 1]], "x"), [7, 0.25])
     assert encode_labels(tensor[0], "x")[0] == [0, 0.25, 0.5]
     assert as_number(tensor[0, 1], "x") == 0.25
     assert np.shares_memory(as_matrix(tensor), as_matrix(tensor)) == (dtype != "bfloat16")

@@ -152,6 +152,8 @@ def test_bfloat16_reaches_only_a_model_that_reads_it(needs_bfloat16):
     X = torch.tensor([[0.75, 0.25], [0.375, 0.625]], dtype=torch.bfloat16, requires_grad=True)
     fitted = baseline(Network() if needs_bfloat16 else Echo(), X, torch.tensor([0, 0]))
     assert_allclose(fitted.uncertainty(X), [0.25, 0.375])
+    if not needs_bfloat16:
+        assert_allclose(baseline(Echo(), list(X), [0, 0]).uncertainty(list(X)), [0.25, 0.375])
     assert fitted.losses(X, [0, 0]).tolist() == [0, 1]
 
 
