@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.speed.report import duration, table
-from benchmarks.speed.startup import _time_in_new_process
+from benchmarks.speed.startup import time_in_new_process
 
 _STATEMENTS = (
     "import numpy",
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         # The statements take turns. The first round only writes bytecode, as installing does.
         _, *rounds = [
-            [_time_in_new_process(code, Path(folder), Path(folder)) for code in _STATEMENTS]
+            [time_in_new_process(code, Path(folder), Path(folder)) for code in _STATEMENTS]
             for _ in range(1 + max(1, n_rounds))
         ]
     medians = [statistics.median(times) for times in zip(*rounds, strict=True)]

@@ -24,16 +24,16 @@ def startup_seconds(n_rounds: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         # Python's own bytecode is written first. Without it the imports, our unit, take far longer.
         bytecode = Path(folder, "bytecode")
-        _time_in_new_process(_FIRST_SOLVE, Path(folder, "untimed"), bytecode)
+        time_in_new_process(_FIRST_SOLVE, Path(folder, "untimed"), bytecode)
         for index in range(n_rounds):
             kernels = Path(folder, str(index))
-            times["cold cache"].append(_time_in_new_process(_FIRST_SOLVE, kernels, bytecode))
-            times["imports"].append(_time_in_new_process(_IMPORTS, kernels, bytecode))
-            times["warm cache"].append(_time_in_new_process(_FIRST_SOLVE, kernels, bytecode))
+            times["cold cache"].append(time_in_new_process(_FIRST_SOLVE, kernels, bytecode))
+            times["imports"].append(time_in_new_process(_IMPORTS, kernels, bytecode))
+            times["warm cache"].append(time_in_new_process(_FIRST_SOLVE, kernels, bytecode))
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def _time_in_new_process(code: str, kernels: Path, bytecode: Path) -> float:
+def time_in_new_process(code: str, kernels: Path, bytecode: Path) -> float:
     """The interpreter's own start is left out, since it would pull the ratios towards 1."""
     script = f"from time import perf_counter as now\nstart = now()\n{code}\nprint(now() - start)"
     output = subprocess.check_output(

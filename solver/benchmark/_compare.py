@@ -4,15 +4,17 @@ import copy
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import solver
+from solver._api.arguments import Bounds, PerColumn
 from solver._base.checks import as_integer, as_number
 from solver._base.matrix import is_dask
-from solver._base.types import LabelsLike, MatrixLike, Number, Seed, VectorLike
+from solver._base.types import LabelsLike, MatrixLike, Seed, VectorLike
 from solver._optimize.settings import MAX_ITER, Callback, MethodName
 from solver.benchmark._comparison import Comparison, describe_time
 from solver.benchmark._contestants import OURS, Attempt, require_suitable, run_cvxpy, run_solve
@@ -43,10 +45,10 @@ def compare(
     parts: int | LabelsLike = 1,
     random_state: Seed = 0,
     offset: VectorLike | None = None,
-    penalty: VectorLike | None = None,
-    l1: Number | VectorLike = 0.0,
-    bounds: tuple[Number | VectorLike, Number | VectorLike] | None = None,
     shared_weights: bool = False,
+    penalty: PerColumn | None = None,
+    l1: PerColumn = 0.0,
+    bounds: Bounds | None = None,
     max_iter: int = MAX_ITER,
     time_limit: float | None = None,
     theta0: VectorLike | None = None,
@@ -74,7 +76,7 @@ def compare(
         other back ends keep their own.
     cap : float, default 60
         The most seconds for one run of cvxpy.
-    predictions, sample_weight, parts, offset, penalty, l1, bounds, shared_weights
+    predictions, sample_weight, parts, offset, shared_weights, penalty, l1, bounds
         As in `solver.solve`. Every contestant gets the same problem.
     random_state : int, Generator or None, default 0
         Seeds the samples, and random parts.
@@ -101,39 +103,37 @@ def compare(
     """
     C, cap = as_number(C, "C", above=0), as_number(cap, "cap", above=0)
     tol = as_number(tol, "tol", above=0, below=1)
-    remaining = _as_back_ends(back_ends)
-    data = {"parts": parts} | _given(
-        predictions=predictions,
-        sample_weight=sample_weight,
-        offset=offset,
-        penalty=penalty,
-        l1=None if isinstance(l1, float) and l1 == 0 else l1,
-        bounds=bounds,
-        shared_weights=None if shared_weights is False else shared_weights,
-    )
-    options = _given(tol=tol, method=method, n_threads=n_threads, callback=callback)
-    options["max_iter"] = as_integer(max_iter, "max_iter", at_least=1)
-    options["time_limit"] = max(cap, CAP) if time_limit is None else time_limit
-    _check_with_solve(features, losses, C, random_state, data | options | {"theta0": theta0})
+    back_ends = _as_back_ends(back_ends)
+    data = {
+        "predictions": predictions,
+        "sample_weight": sample_weight,
+        "parts": parts,
+        "offset": offset,
+        "shared_weights": shared_weights,
+        "penalty": penalty,
+        "l1": l1,
+        "bounds": bounds,
+    }
+    options = {
+        "tol": tol,
+        "max_iter": as_integer(max_iter, "max_iter", at_least=1),
+        "time_limit": max(cap, CAP) if time_limit is None else time_limit,
+        "theta0": theta0,
+        "method": method,
+        "n_threads": n_threads,
+        "callback": callback,
+    }
+    _check_with_solve(features, losses, C, random_state, data | options)
     whole = Instance.of(features, losses, random_state, **data)
     ladder = _default_sizes(whole) if sizes is None else _as_sizes(sizes, whole.n_rows)
-    records: list[Record] = []
-    disagreements: list[str] = []
     with Worker() as worker:
-        if remaining:
-            worker.call(require_suitable, remaining)
+        race = _Race(worker, back_ends, C, tol, cap, verbose)
         for sample in _samples(whole, ladder, random_state):
-            start = {"theta0": theta0} if sample is whole else {}
-            runs = {OURS: partial(run_solve, sample, C, options | start)}
-            runs |= {end: partial(run_cvxpy, worker, sample, C, end, tol, cap) for end in remaining}
-            attempts = [_attempt(run, name, sample, verbose) for name, run in runs.items()]
-            remaining = [a.contestant for a in attempts[1:] if a.solution is not None]
-            new_records, faults = judge(sample, C, tol, attempts)
-            records += new_records
-            disagreements += faults
+            # A sample may lack some labels, and then has another layout of theta.
+            race.run(sample, options if sample is whole else options | {"theta0": None})
     return Comparison(
-        records=records,
-        disagreements=tuple(disagreements),
+        records=race.records,
+        disagreements=tuple(race.disagreements),
         C=C,
         tol=tol,
         cap=cap,
@@ -141,15 +141,49 @@ def compare(
     )
 
 
-def _given(**options: object) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+@dataclass
+class _Race:
+    """The records so far, and the back ends that have not dropped out."""
+
+    worker: Worker
+    back_ends: list[str]
+    C: float
+    tol: float
+    cap: float
+    verbose: bool
+    records: list[Record] = field(default_factory=list)
+    disagreements: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.back_ends:
+            self.worker.call(require_suitable, self.back_ends)
+
+    def run(self, sample: Instance, options: dict[str, Any]) -> None:
+        ours = self._attempt(OURS, sample, partial(run_solve, sample, self.C, options))
+        run_back_end = partial(run_cvxpy, self.worker, sample, self.C, tol=self.tol, cap=self.cap)
+        theirs = [self._attempt(end, sample, partial(run_back_end, end)) for end in self.back_ends]
+        self.back_ends = [attempt.contestant for attempt in theirs if attempt.solution is not None]
+        records, disagreements = judge(sample, self.C, self.tol, [ours, *theirs])
+        self.records += records
+        self.disagreements += disagreements
+
+    def _attempt(self, contestant: str, sample: Instance, run: Callable[[], Attempt]) -> Attempt:
+        if not self.verbose:
+            return run()
+        print(f"{sample.n_rows:>11,} rows, {contestant} ...", end="", file=sys.stderr, flush=True)
+        try:
+            attempt = run()
+            print(f" {attempt.message or describe_time(attempt.seconds)}", end="", file=sys.stderr)
+        finally:
+            print(file=sys.stderr, flush=True)
+        return attempt
 
 
 def _check_with_solve(
     features: Any, losses: Any, C: float, random_state: Seed, options: dict[str, Any]
 ) -> None:
     """One step on all rows finds bad input before any waiting, and names the row in the whole."""
-    if callable(options.get("callback")):
+    if callable(options["callback"]):
         del options["callback"]
     # A copy, since this step must not use up the draws that decide the parts.
     options |= {"max_iter": 1, "random_state": copy.deepcopy(random_state)}
@@ -189,17 +223,3 @@ def _samples(whole: Instance, sizes: list[int], random_state: Seed) -> Iterator[
     order = whole.sampling_order(random_state)
     for size in sizes:
         yield whole if size == whole.n_rows else whole.take(np.sort(order[:size]))
-
-
-def _attempt(
-    run: Callable[[], Attempt], contestant: str, sample: Instance, verbose: bool
-) -> Attempt:
-    if not verbose:
-        return run()
-    print(f"{sample.n_rows:>11,} rows, {contestant} ...", end="", file=sys.stderr, flush=True)
-    try:
-        attempt = run()
-        print(f" {attempt.message or describe_time(attempt.seconds)}", end="", file=sys.stderr)
-    finally:
-        print(file=sys.stderr, flush=True)
-    return attempt

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from solver._base.files import FilePath, write_bytes
 from solver.benchmark._contestants import OURS
@@ -84,6 +85,10 @@ class Comparison:
         if any(run["outcome"] != "converged" and run["seconds"] for run in self.records):
             notes.append("'>' marks a run that did not reach tol, and would need longer.")
         return "\n".join([title, "", *_aligned(rows), "", *notes, self._verdict()])
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        """A notebook shows the table too."""
+        printer.text(str(self))
 
     def _verdict(self) -> str:
         if self.disagreements:

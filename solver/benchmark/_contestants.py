@@ -96,7 +96,7 @@ def _time_cvxpy(
 ) -> Attempt:
     """In the worker."""
     _fault_of(back_end)  # So that its imports are neither timed nor capped.
-    options = dict.fromkeys(_TOLERANCE_OPTIONS.get(back_end, ()), tol)
+    options: dict[str, Any] = dict.fromkeys(_TOLERANCE_OPTIONS.get(back_end, ()), tol)
 
     def call() -> tuple["solver.Solution", float]:
         with capped_at(cap), _solver_times() as inside, _without_warnings():

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from solver._base.checks import Floats, as_vector
+from solver._base.checks import Floats, as_array, as_vector
 from solver._base.labels import Codes, encode_labels
 from solver._base.matrix import Matrix, as_matrix, is_dask, is_sparse
 from solver._base.seeds import as_stream
@@ -53,7 +53,7 @@ class Instance:
             predictions=_as_codes(predictions),
             parts=_part_codes(parts, features, random_state),
             are_parts_chunks=isinstance(parts, str),
-            column_options={name: _as_plain(name, value) for name, value in options.items()},
+            column_options={k: _as_plain(k, v) for k, v in options.items() if v is not None},
             **checked,
         )
 
@@ -158,12 +158,11 @@ def _part_codes(parts: Any, features: Any, random_state: Seed) -> Codes | None:
 def _as_plain(name: str, value: Any) -> Any:
     """Return NumPy's form of an option, which cvxpy's process can unpickle without its library."""
     if name == "bounds":
-        return tuple(_as_plain("a bound", side) for side in value)
-    if value is None or isinstance(value, bool | np.bool_):
-        return value
-    if np.ndim(value) == 0:
-        return float(value)
-    return as_vector(value, name, allow_infinite=True)
+        sides = zip(value, (-np.inf, np.inf), strict=True)
+        return tuple(
+            unbounded if side is None else _as_plain("", side) for side, unbounded in sides
+        )
+    return bool(value) if name == "shared_weights" else as_array(value, name).astype(np.float64)
 
 
 def _stack(pieces: list[Matrix]) -> Matrix:

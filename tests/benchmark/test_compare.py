@@ -8,6 +8,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from IPython.lib.pretty import pretty
 from scipy import sparse
 
 import solver
@@ -23,7 +24,7 @@ RICHER = {
     "offset": np.cos(np.arange(40)),
     "penalty": [1.0, 5.0, 0.2],
     "l1": 0.002,
-    "bounds": ([-np.inf, 0.05, -0.1], np.inf),
+    "bounds": ([-np.inf, 0.05, -0.1], None),
     "shared_weights": True,
 }
 
@@ -111,6 +112,7 @@ def test_a_large_problem_goes_on_without_cvxpy(capsys, tmp_path):
     assert (printed.out, len(printed.err.splitlines())) == ("", 7)
     assert "CLARABEL dropped out at 3,000 rows" in str(comparison)
     assert str(comparison).endswith("The answers agree. cvxpy confirms them on up to 30 rows.")
+    assert pretty(comparison) == str(comparison)
     comparison.save(tmp_path / "runs.json")
     assert json.loads((tmp_path / "runs.json").read_text())["records"] == comparison.records
 
