@@ -15,9 +15,9 @@ Error = TypeVar("Error", bound=BaseException)
 class RowError(Exception):
     """Reads "{before} row {row}{after}". Code that works on a block of rows can renumber it."""
 
-    def __init__(self, before: str, row: SupportsInt = -1, after: str = "") -> None:
+    def __init__(self, before: str, row: SupportsInt, after: str = "") -> None:
         self.before, self.row, self.after = before, int(row), after
-        super().__init__(f"{before} row {self.row}{after}" if self.row >= 0 else before)
+        super().__init__(f"{before} row {self.row}{after}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.before, self.row, self.after)

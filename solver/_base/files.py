@@ -8,7 +8,7 @@ FilePath = str | os.PathLike[str]
 
 
 def read_bytes(path: FilePath) -> bytes:
-    return _as_path(path).read_bytes()
+    return as_path(path).read_bytes()
 
 
 def write_bytes(path: FilePath, data: bytes) -> None:
@@ -16,7 +16,7 @@ def write_bytes(path: FilePath, data: bytes) -> None:
 
     A pipe or a device, such as /dev/stdout, is written to and stays what it is.
     """
-    target = _as_path(path)
+    target = as_path(path)
     try:
         if target.exists() and not target.is_file():
             target.write_bytes(data)
@@ -42,7 +42,10 @@ def _replace(target: Path, data: bytes) -> None:
             scratch.unlink()
 
 
-def _as_path(path: FilePath) -> Path:
+def as_path(path: FilePath) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a string or a path, got {type(path).__name__}")
     return Path(path)
+
+
+_as_path = as_path

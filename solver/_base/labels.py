@@ -58,7 +58,7 @@ def lookup_labels(
     if explain and unseen and (cause := _why_unseen(unseen, known, found)):
         warn(
             f"{name} has a label that fitting did not see in {(found < 0).sum()} of {len(found)} "
-            f"rows, so they are scored as rows of an unknown class. {cause}"
+            f"rows. Such rows score inf and are rejected, unless weights are shared. {cause}"
         )
     return found
 
@@ -76,8 +76,8 @@ def warn_if_real_valued(labels: list[Any], n_rows: int, name: str = "predictions
     """Warn, when fitting, of labels that will hardly ever come again."""
     if complaint := real_valued_complaint(labels, n_rows, name):
         warn(
-            f"{complaint} Each gets weights of its own, and a new row with any other number is "
-            "of an unknown class. Make a real-valued prediction a column of the features."
+            f"{complaint} Each gets weights of its own, and a new row with any other number "
+            "scores inf, unless weights are shared. Make a real-valued prediction a feature column."
         )
 
 

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from solver._base import tables
 from solver._base.checks import as_array, as_real, read_only
 from solver._base.errors import Names, non_finite_error
-from solver._base.errors import describe_column as describe_column
 from solver._base.tables import Table, holds_lists, stack_lists
 
 Matrix = Any  # A 2-D NumPy array or a SciPy CSR array.
@@ -31,12 +29,6 @@ def as_matrix(features: Any, name: str = "features") -> Matrix:
         array = stack_lists(array, name)
     _check_shape(array.shape, name)
     return read_only(as_real(array, name))
-
-
-def column_names(features: Any) -> tuple[str, ...] | None:
-    """A table's column names, if all are text."""
-    names = tables.column_names(features)
-    return tuple(map(str, names)) if names and all(isinstance(n, str) for n in names) else None
 
 
 def require_finite(

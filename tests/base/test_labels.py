@@ -6,7 +6,9 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
+from solver import solve
 from solver._base.labels import encode_labels, lookup_labels, warn_if_real_valued
+from tests import problems
 
 DAYS = [datetime.date(2020, 1, 1), datetime.date(2020, 1, 2)]
 
@@ -55,3 +57,11 @@ def test_real_valued_predictions():
         warn_if_real_valued([0.1, 0.2, 0.3], 4)
     warn_if_real_valued([0.5, 1.5], 40)
     warn_if_real_valued([1.0, 2.0, 3.0], 3)
+
+
+def test_solve_says_why_new_rows_score_infinity():
+    features, losses = problems.ordinary(20, 2)
+    with pytest.warns(UserWarning, match="20 different real numbers in 20 rows"):
+        solution = solve(features, losses, 1.0, predictions=features[:, 0])
+    with pytest.warns(UserWarning, match="score inf.*another type or precision"):
+        assert (solution.uncertainty(features, np.float32(features[:, 0])) == np.inf).all()

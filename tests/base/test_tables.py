@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from solver import solve
+from solver import Solution, solve
 from solver._base.checks import as_number, as_vector
 from solver._base.labels import encode_labels
 from solver._base.matrix import as_matrix
@@ -94,6 +94,21 @@ def test_names_that_are_refused(fitted, given):
 def test_other_numbers_as_names_get_a_warning(fitted, given):
     with pytest.warns(UserWarning, match="read by position"):
         check_names(fitted, given)
+
+
+@pytest.mark.parametrize(
+    ("table", "swapped"),
+    [
+        (pd.DataFrame(VALUES), pd.DataFrame(VALUES)[[1, 0, 2]]),
+        (pa.table(list(VALUES.T), ["a", "b", "c"]), pa.table(list(VALUES.T), ["b", "a", "c"])),
+    ],
+)
+def test_a_saved_solution_refuses_swapped_columns(table, swapped, tmp_path):
+    solve(table, [0, 0, 1, 1], 1.0).save(tmp_path / "score.json")
+    solution = Solution.load(tmp_path / "score.json")
+    assert_array_equal(solution.uncertainty(table), solution.uncertainty(np.asfortranarray(VALUES)))
+    with pytest.raises(ValueError, match="order differs"):
+        solution.uncertainty(swapped)
 
 
 def test_float64_is_not_copied_where_it_is_also_longdouble(monkeypatch):
