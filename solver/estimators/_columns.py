@@ -22,10 +22,10 @@ def columns_of(X: Any, is_ragged: bool) -> list[Column]:
         return list(table.columns())
     if isinstance(X, list | tuple):
         array = _from_list(X, is_ragged)
-    elif hasattr(X, "to_numpy"):
-        return [Column.of(X)]
     else:
         array = X.toarray() if sparse.issparse(X) else as_array(X, "X")
+    if array.ndim == 1 and hasattr(X, "to_numpy"):  # A series knows more of its type than NumPy.
+        return [Column.of(X)]
     return [Column(values) for values in array.reshape(len(array), -1).T]
 
 

@@ -78,6 +78,7 @@ def test_a_list_column_is_as_good_as_its_columns():
     values = np.random.default_rng(0).normal(size=(9, 4))
     table = pl.DataFrame({"e": values[:, :3], "x": values[:, 3]})
     assert_array_equal(encoded(table), encoded(values))
+    assert_array_equal(FeatureEncoder(values).transform(pl.Series(values)), encoded(values))
     assert encoded([[1, 2], None, [3, 6]]).tolist() == [[-1, -1, 0], [0, 0, 1], [1, 1, 0]]
     with pytest.raises(ValueError, match="row 0, in a column that held lists of 3"):
         FeatureEncoder(table).transform(pl.DataFrame({"e": values[:, :2], "x": values[:, 3]}))
