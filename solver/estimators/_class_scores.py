@@ -30,7 +30,7 @@ class ClassScores:
     #: The column of each row's prediction.
     chosen: Codes
     n_classes: int
-    #: Whether its decision values may be those of pairs of classes.
+    #: Whether its decision values may be those of pairs of classes. Only three classes need it.
     is_pairwise: bool
 
     def log_probabilities(self) -> tuple[Floats, NDArray[np.bool_]]:

@@ -58,9 +58,8 @@ def count_rows(X: Any) -> int:
 
 
 def take_rows(X: Any, rows: NDArray[np.intp] | slice) -> Any:
-    if hasattr(X, "take") and hasattr(
-        X, "slice"
-    ):  # Arrow's, which older scikit-learn cannot index.
+    # Older scikit-learn cannot index Arrow's tables and arrays.
+    if hasattr(X, "take") and hasattr(X, "slice"):
         return X[rows] if isinstance(rows, slice) else X.take(rows)
     return _safe_indexing(X, rows)
 

@@ -133,7 +133,7 @@ class Classification:
         predictions = lookup_labels(answers, self._labels, name, n_rows)
         columns = lookup_labels(getattr(model, "classes_", self.classes), self._labels, "classes_")
         is_pairwise = getattr(model, "decision_function_shape", None) == "ovo" or (
-            self._looks_inside_wrappers and wraps_one_against_one(model)
+            self._looks_inside_wrappers and len(columns) == 3 and wraps_one_against_one(model)
         )
         costs = None if self._is_zero_one else self._costs_between
         return read_classifier(model, X, predictions, columns, costs, is_pairwise)
