@@ -186,6 +186,20 @@ def ask_estimator(fitted):
     return answers | {"recalibrated": fitted.rule_.threshold}
 
 
+def references():
+    """Searches and boosted models pickle our scorers, objectives and loss modules by name."""
+    modules = ["selective", "estimators", "integrations.boosting"]
+    if NETWORKS:
+        modules.append("integrations.torch")
+        yield "loss_module", importlib.import_module("solver.integrations.torch").SeleLoss()
+    for module in (solver, *(importlib.import_module(f"solver.{name}") for name in modules)):
+        yield from ((name, getattr(module, name)) for name in module.__all__)
+
+
+def ask_reference(found):
+    return {"name": getattr(found, "__qualname__", None) or repr(found)}
+
+
 NETWORKS = ("mlp",) if importlib.util.find_spec("torch") else ()
 KINDS = {
     "solution": (solutions, ask_solution),
@@ -194,6 +208,7 @@ KINDS = {
     "curve": (curves, ask_curve),
     "risk": (risks, ask_risk),
     "estimator": (estimators, ask_estimator),
+    "reference": (references, ask_reference),
 }
 
 
@@ -201,7 +216,7 @@ def save_all(kind):
     build, ask = KINDS[kind]
     for name, built in build():
         Path(f"{kind}-{name}.pickle").write_bytes(pickle.dumps(built))
-        if hasattr(built, "save"):
+        if kind in ("solution", "rule"):
             built.save(f"{kind}-{name}.json")
         Path(f"{kind}-{name}.answers").write_bytes(pickle.dumps(ask(built)))
 

@@ -18,6 +18,7 @@ import pytest
 from tests.released import objects
 
 ROOT = Path(__file__).parents[2]
+# Each release adds its commit here, and what it lets users save to objects.py.
 RELEASES = {"0.1.0": "0b6a682"}
 
 
@@ -58,7 +59,7 @@ def assert_answers_alike(kind, path, opened):
 @pytest.mark.parametrize("commit", RELEASES.values(), ids=RELEASES)
 @pytest.mark.parametrize(
     "kinds",
-    [("solution", "result", "rule", "curve", "risk"), ("estimator",)],
+    [("solution", "result", "rule", "curve", "risk"), ("estimator", "reference")],
     ids=["core", "estimators"],
 )
 def test_saved_objects_open_and_answer_alike(commit, kinds, tmp_path):
