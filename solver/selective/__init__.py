@@ -8,7 +8,9 @@ their mean loss. The order of the rows matters only to audits and to random draw
 from solver.selective._audit import audit
 from solver.selective._audit_report import Audit
 from solver.selective._bayes import bayes_decision
+from solver.selective._budget import rows_needed
 from solver.selective._certificate import RiskCertificate
+from solver.selective._comparison import ScoreComparison, compare_scores
 from solver.selective._curves import (
     RiskCoverageCurve,
     augrc,
@@ -31,17 +33,20 @@ __all__ = [
     "RiskCoverageCurve",
     "Rule",
     "RuleSet",
+    "ScoreComparison",
     "UnmetTargetWarning",
     "VoidGuaranteeWarning",
     "audit",
     "augrc",
     "aurc",
     "bayes_decision",
+    "compare_scores",
     "coverage_at_risk",
     "excess_aurc",
     "order_loss",
     "risk_at_coverage",
     "risk_coverage_curve",
+    "rows_needed",
     "rule_for_cost",
     "rule_for_coverage",
     "rule_for_risk",

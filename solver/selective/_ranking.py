@@ -110,9 +110,11 @@ class Ranking:
         return float(np.interp(0.0, excess[last : last + 2], self.masses[last : last + 2]))
 
 
-def as_scores(uncertainty: VectorLike, name: str = "uncertainty") -> Floats:
+def as_scores(
+    uncertainty: VectorLike, name: str = "uncertainty", length: int | None = None
+) -> Floats:
     """Return checked scores. Infinities have a place in the order; NaN has none."""
-    return as_vector(uncertainty, name, allow_infinite=True)
+    return as_vector(uncertainty, name, length=length, allow_infinite=True)
 
 
 def as_row_weights(sample_weight: VectorLike | None, n_rows: int) -> Floats | None:

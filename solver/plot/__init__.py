@@ -1,0 +1,13 @@
+"""Pictures of curves, rules, audits and solves (extra ``plot``).
+
+Each function draws on `ax`, or on a new figure, and returns the Axes.
+"""
+
+from solver._base.extras import needs_extra
+
+with needs_extra("plot", "solver.plot"):
+    from solver.plot._curves import risk_coverage
+    from solver.plot._solves import comparison, convergence
+    from solver.plot._traffic import audit, segments
+
+__all__ = ["audit", "comparison", "convergence", "risk_coverage", "segments"]
