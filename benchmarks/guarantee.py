@@ -7,7 +7,6 @@ Run: python -m benchmarks.guarantee [--samples 4000]
 """
 
 import argparse
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.integrate import cumulative_trapezoid
 
-from solver.selective import Rule, UnmetTargetWarning, rule_for_risk
+from solver.selective import Rule
+from solver.selective._targets import attempt_rule
 
 RISK, CONFIDENCE = 0.02, 0.95
 GRID = np.linspace(0, 1, 100_001)
@@ -88,8 +88,8 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> tuple[Floats, Floats]:
 
 def certify(scenario: Scenario, scores: Floats, losses: Floats) -> Rule:
     max_loss = None if scenario.losses == "binary" else 1.0
-    with warnings.catch_warnings(action="ignore", category=UnmetTargetWarning):
-        return rule_for_risk(scores, losses, RISK, confidence=CONFIDENCE, max_loss=max_loss)
+    # This is `rule_for_risk` without its warning, whose advice would take most of the time.
+    return attempt_rule(scores, losses, RISK, confidence=CONFIDENCE, max_loss=max_loss).rule
 
 
 def simulate(scenario: Scenario, samples: int, seed: int = 0) -> Outcome:

@@ -176,7 +176,7 @@ def test_weights_reach_the_curve_its_area_and_the_operating_point(ax):
     plot.risk_coverage(SCORES, LOSSES, rule=Rule(3), sample_weight=weights, ax=ax)
     area = aurc(np.repeat(SCORES, weights), np.repeat(LOSSES, weights))
     assert legend(ax)[:2] == [f"uncertainty, AURC {area:.3g}", "accepts 60.0% at risk 0.5"]
-    assert ax.get_lines()[0].get_xdata() == pytest.approx([0.1, 0.3, 0.6, 1])
+    assert ax.get_lines()[0].get_xdata() == pytest.approx([0.1, 0.4, 0.6, 1])
 
 
 GRID = np.linspace(0, 1, 3000)

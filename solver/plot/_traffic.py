@@ -16,7 +16,7 @@ from solver.selective._text import exact_percent, percent, risk_text
 _MAX_SEGMENTS = 100
 _INCHES_PER_SEGMENT = 0.22
 _ALARM = "tab:red"
-_TARGET: dict[str, Any] = {"color": "0.2", "label": "target"}
+_TARGET = "0.2"
 _ABOVE_AXES: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
 
 
@@ -82,7 +82,7 @@ def audit(audit: Audit, *, ax: Axes | None = None) -> Axes:
         ax.fill_between(rows, low, high, color=line.get_color(), alpha=0.2, lw=0, label=label)
     if len(targets) == 1:
         label = f"target: {risk_text(min(targets), audit._is_rate, exact=True)}"
-        ax.axhline(min(targets), linestyle=":", **_TARGET | {"label": label})
+        ax.axhline(min(targets), color=_TARGET, linestyle=":", label=label)
     if audit.alarm_row is not None:
         ax.axvline(audit.alarm_row, color=_ALARM, label=f"alarm at row {audit.alarm_row:,}")
     if (row := audit.coverage_alarm_row) is not None:
@@ -143,7 +143,9 @@ def _draw_risks(ax: Axes, lines: list[dict[str, Any]]) -> None:
             ax.hlines(places[chosen], *ends[chosen].T, color=color, alpha=0.5, linewidth=2)
             ax.plot(risks[chosen], places[chosen], "o", color=color, clip_on=False, label=label)
     if not np.isnan(targets).all():
-        ax.plot(targets, places, "|", markersize=14, markeredgewidth=1.5, **_TARGET)
+        ax.plot(
+            targets, places, "|", markersize=14, markeredgewidth=1.5, color=_TARGET, label="target"
+        )
     # The interval of a segment with a handful of labels may run off the scale.
     widest = np.nanmax([0, *risks, *targets])
     ax.set(

@@ -13,10 +13,7 @@ from solver.selective._p_values import LossRange, binomial_cdf
 
 # The parts of its budget that a share may give up to recognize a long tie. A late start needs
 # only the first. An early one has few rows to judge by, and takes the least that is enough.
-_RESERVES = (1e-3, 1e-2, 0.03, 0.1, 0.2)
-# Enough is to recognize a tie with this part of the start's rows below it. A larger part helps
-# scores that mostly tie, and costs the others coverage at targets above about 10 %.
-_ROWS_BELOW_TIE = 1 / 6
+_RESERVES = (1e-3, 1e-2, 0.03, 0.1, 0.2, 0.3)
 # The weight of the share at the last row, beside 1/2 for the middle one. It serves scores that
 # say little, where only nearly all the rows together are evidence enough.
 _LAST_WEIGHT = 0.1
@@ -67,15 +64,14 @@ def plan_shares(n_rows: int, losses: LossRange, risk: float, level: float) -> tu
 
 def _first_share(n_rows: int, losses: LossRange, risk: float, budget: float) -> Share | None:
     """Return the earliest share that error-free rows pass, and that recognizes a long tie."""
-    for part in _RESERVES:
-        start = losses.rows_needed(risk, budget * (1 - part))
-        if start >= n_rows:
-            return None
-        share = Share(int(start), budget * (1 - part), budget * part)
-        if _recognizes_ties(share, n_rows):
-            return share
-    later = (share._replace(start=start) for start in range(share.start + 1, n_rows))
-    return next((share for share in later if _recognizes_ties(share, n_rows)), None)
+    fewest = int(min(losses.rows_needed(risk, budget), n_rows))
+    for earliest in range(fewest, n_rows):
+        for part in _RESERVES:
+            start = max(losses.rows_needed(risk, budget * (1 - part)), earliest)
+            share = Share(int(start), budget * (1 - part), budget * part)
+            if start < n_rows and share.is_deep_in_tie(_rows_below_tie(fewest), n_rows):
+                return share
+    return None
 
 
 def _later_share(rows: int, n_rows: int, losses: LossRange, risk: float, budget: float) -> Share:
@@ -83,10 +79,15 @@ def _later_share(rows: int, n_rows: int, losses: LossRange, risk: float, budget:
     for part in (*_RESERVES, _RESERVES[0]):
         level = budget * (1 - part)
         share = Share(losses.earliest_start(rows, risk, level), level, budget * part)
-        if _recognizes_ties(share, n_rows):
+        if share.is_deep_in_tie(_rows_below_tie(share.start), n_rows):
             break
     return share
 
 
-def _recognizes_ties(share: Share, n_rows: int) -> bool:
-    return share.is_deep_in_tie(int(share.start * _ROWS_BELOW_TIE), n_rows)
+def _rows_below_tie(start: int) -> int:
+    """How many rows may lie below a tie that a share must recognize: 0 at 9, 2 at 14, 10 at 60.
+
+    More would help scores that mostly tie. The others would pay with a later start or a larger
+    reserve, which shows on small samples with targets above about 10 %.
+    """
+    return max(min(start // 6, (start - 6) // 4), 0)

@@ -9,6 +9,7 @@ import numpy as np
 
 from solver._base.checks import Floats
 from solver.selective._ranking import Ranking
+from solver.selective._underflow import allows_underflow
 
 # How far a float32 model's score of one row may move, relatively. Too wide only costs coverage.
 _FLOAT32_NOISE = 1e-5
@@ -42,6 +43,7 @@ def threshold_between(ascending: Floats, cut: int) -> float:
     return float(middle if middle > ascending[cut - 1] else ascending[cut])
 
 
+@allows_underflow
 def snap_to_threshold(scores: Floats, threshold: float) -> Floats:
     """Put the scores that only rounding keeps from the threshold on it.
 

@@ -49,6 +49,20 @@ def test_a_constant_score_gets_the_whole_level_of_one_exact_test(rows):
         assert certify(np.zeros(rows), np.arange(rows) <= tolerated) == Rule(-np.inf)
 
 
+@pytest.mark.parametrize(("below", "above"), [(0, 0), (2, 0), (0, 10), (2, 5)])
+def test_50_equal_scores_with_4_errors_are_certified_among_a_few_others(below, above):
+    scores = np.concatenate([np.arange(below), np.full(50, 10), 20 + np.arange(above)])
+    errors = np.concatenate([np.zeros(below), np.arange(50) < 4, np.ones(above)])
+    assert certify(scores, errors, 0.2).accept([10]).all()
+
+
+@pytest.mark.parametrize(("risk", "part"), [(0.05, 0.99), (0.1, 0.9), (0.2, 0.65), (0.5, 0.5)])
+def test_a_small_tie_of_all_rows_gets_most_of_the_level_of_one_exact_test(risk, part):
+    for rows in range(round(4 / risk), round(40 / risk), round(0.7 / risk)):
+        errors = np.arange(rows) < stats.binom.ppf(0.05 * part, rows, risk) - 1
+        assert certify(np.zeros(rows), errors, risk) == Rule(np.inf)
+
+
 def test_a_long_tie_is_certified_whatever_lies_around_it():
     scores = np.concatenate([np.arange(10), np.full(1200, 50), 100 + np.arange(790)])
     errors = (scores > 50) | (np.arange(2000) % 100 == 99)
@@ -154,6 +168,26 @@ def test_the_exact_error_probability_stays_below_the_level():
         chances = np.column_stack([mass * (1 - rates), mass * rates]).ravel()
         worst = max(worst, np.exp(log_ways + counts @ np.log(chances)) @ broken[accepted])
     assert 0.5 * (1 - confidence) < worst <= 1 - confidence
+
+
+@pytest.mark.parametrize(("rows", "risk"), [(50, 0.2), (30, 0.5), (80, 0.1)])
+def test_bad_rows_that_may_hide_below_a_long_tie_do_not_break_the_level(rows, risk):
+    """Sum exactly over the samples from two scores, whose risk together is just over the target."""
+    cells, accepted = [], []
+    for low, low_errors, errors in itertools.product(range(9), range(9), range(rows // 2)):
+        if low_errors <= low:
+            ranking = Ranking.of(
+                np.arange(rows) >= low,
+                np.append(np.arange(low) < low_errors, np.arange(rows - low) < errors),
+            )
+            cells.append([low_errors, low - low_errors, errors, rows - low - errors])
+            accepted.append(certified_rows(ranking, ERRORS, risk, 0.05) > 0)
+    chances = []
+    for mass, rate in itertools.product([0.001, 0.01, 0.03, 0.06, 0.09], [risk, 0.7, 0.99]):
+        bad = mass * rate
+        truth = [bad, mass - bad, risk - bad, 1 - mass - risk + bad]
+        chances.append(stats.multinomial.pmf(cells, rows, truth) @ accepted)
+    assert 0.01 < max(chances) <= 0.05
 
 
 def test_two_loss_values_get_the_exact_test_in_any_unit():

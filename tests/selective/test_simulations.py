@@ -4,20 +4,12 @@ import pytest
 from scipy import stats
 
 from benchmarks.guarantee import Scenario, error_floor, flat, main, quartic, simulate, waves
-from solver.selective import _calibration
-
-
-@pytest.fixture
-def _no_advice(monkeypatch):
-    """The search behind the warning's text takes most of the time, and changes no rule."""
-    monkeypatch.setattr(_calibration, "explain_uncertified_risk", lambda *_: "")
 
 
 def assert_rarely_broken(outcome, samples):
     assert outcome.broken <= stats.binom.ppf(0.999, samples, 0.05) / samples
 
 
-@pytest.mark.usefixtures("_no_advice")
 @pytest.mark.parametrize(
     ("scenario", "coverage"),
     [
@@ -35,7 +27,6 @@ def test_coverage_is_high_and_the_target_rarely_broken(scenario, coverage):
     assert_rarely_broken(outcome, 600)
 
 
-@pytest.mark.usefixtures("_no_advice")
 @pytest.mark.parametrize(
     "scenario",
     [

@@ -1,0 +1,1 @@
+"""Seeded simulations of groups, segments, audits and label budgets, with a known truth."""

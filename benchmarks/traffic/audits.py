@@ -1,0 +1,124 @@
+"""False alarms and delays of `audit`, and false findings of `compare_scores`.
+
+An alarm stays once it has fired, so one audit of the whole log tells whether a look after any of
+its rows would have raised it. Only a log whose groups keep growing is really audited many times.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy import stats
+
+from benchmarks.guarantee import Floats, quartic
+from solver.selective import audit, compare_scores, rule_for_risk, rules_for_risk
+from solver.selective._targets import attempt_rule
+
+RISK, LOOKS, ROWS, SEGMENTS = 0.05, 200, 10_000, 10
+_CLEAN = np.zeros(ROWS)
+RULE = rule_for_risk(_CLEAN, _CLEAN, RISK, confidence=0.95)
+RULES = rules_for_risk(_CLEAN, _CLEAN, RISK, by=np.arange(ROWS) % SEGMENTS, confidence=0.95)
+
+Trial = Callable[[np.random.Generator], bool | None]
+
+
+def errors_at(rate: float | Floats, n_rows: int, rng: np.random.Generator) -> Floats:
+    return 1.0 * (rng.random(n_rows) < rate)
+
+
+def alarm(rng: np.random.Generator) -> bool | None:
+    return audit(RULE, _CLEAN, errors_at(RISK, ROWS, rng)).alarm
+
+
+def repeated_binomial_test(rng: np.random.Generator) -> bool:
+    looks = np.linspace(0, ROWS, LOOKS + 1, dtype=int)[1:]
+    errors = np.cumsum(errors_at(RISK, ROWS, rng))[looks - 1]
+    return bool((stats.binom.sf(errors - 1, looks, RISK) <= 0.05).any())
+
+
+def interval_misses(rng: np.random.Generator) -> bool:
+    course = audit(RULE, _CLEAN, errors_at(RISK, ROWS, rng))._course
+    return bool(((course.low > RISK) | (course.high < RISK)).any())
+
+
+def segment_alarm(rng: np.random.Generator) -> bool | None:
+    by = rng.integers(SEGMENTS, size=ROWS)
+    return audit(RULES, _CLEAN, errors_at(RISK, ROWS, rng), by=by).alarm
+
+
+def group_alarm(rng: np.random.Generator, use_groups: bool = True) -> bool | None:
+    groups = np.repeat(np.arange(ROWS), rng.geometric(1 / 8, ROWS))[:ROWS]
+    losses = np.where(rng.random(ROWS) < 0.5, errors_at(RISK, ROWS, rng)[groups], np.nan)
+    return audit(RULE, _CLEAN, losses, groups=groups if use_groups else None).alarm
+
+
+def returning_group_alarm(rng: np.random.Generator) -> bool:
+    """500 users, each with an error rate of their own, come back throughout the log."""
+    users = rng.integers(500, size=2000)
+    losses = errors_at(rng.beta(RISK, 1 - RISK, 500)[users], len(users), rng)
+    looks = np.linspace(0, len(users), LOOKS + 1, dtype=int)[1:]
+    return any(audit(RULE, _CLEAN[:n], losses[:n], groups=users[:n]).alarm for n in looks)
+
+
+def coverage_alarm(rng: np.random.Generator) -> bool | None:
+    u = rng.random(1000)
+    rule = attempt_rule(u, errors_at(quartic(u), len(u), rng), RISK, confidence=0.95).rule
+    return audit(rule, rng.random(5 * ROWS)).coverage_alarm
+
+
+def scores_differ(rng: np.random.Generator, n_groups: int = 500, copies: int = 1) -> bool:
+    """Whether two equally good scores are found to differ."""
+    groups = np.repeat(np.arange(n_groups), rng.geometric(1 / copies, n_groups))
+    u = rng.random(n_groups)
+    scores = {name: (u + rng.normal(0, 0.2, n_groups))[groups] for name in "ab"}
+    errors = errors_at(quartic(u), n_groups, rng)[groups]
+    _, low, high = compare_scores(scores, errors, groups=groups).differences["a", "b"]
+    return not low <= 0 <= high
+
+
+def share_of(trial: Trial, runs: int) -> float:
+    rng = np.random.default_rng(0)
+    return float(np.mean([trial(rng) for _ in range(runs)]))
+
+
+def delays(good_rows: int, good_rate: float, runs: int, seed: int = 0) -> Floats:
+    """Return the labels until the alarm once the risk is 8.5 %, in runs without an earlier one."""
+    rng, found = np.random.default_rng(seed), []
+    rates = np.repeat([good_rate, 0.085], [good_rows, 6000])
+    for _ in range(runs):
+        row = audit(RULE, np.zeros(len(rates)), errors_at(rates, len(rates), rng)).alarm_row
+        found.append(np.inf if row is None else row + 1 - good_rows)
+    return np.array([delay for delay in found if delay > 0])
+
+
+def false_alarm_lines(samples: int) -> Iterator[list[str]]:
+    yield ["what is false", "runs", "share of runs"]
+    few = max(samples // 10, 1)
+    trials: list[tuple[str, Trial, int]] = [
+        ("`alarm`", alarm, samples),
+        ("a binomial test at each of 200 looks", repeated_binomial_test, samples),
+        ("`risk_interval`, at any of 200 looks", interval_misses, samples),
+        ("`alarm` of 10 segments", segment_alarm, samples // 2 or 1),
+        ("`alarm` on groups of near-copies, half labelled", group_alarm, samples),
+        ("the same without `groups=`", lambda rng: group_alarm(rng, use_groups=False), samples),
+        ("`alarm` on 500 groups that grow between 200 looks", returning_group_alarm, few),
+        ("`coverage_alarm`, on 50,000 rows after calibrating on 1,000", coverage_alarm, samples),
+    ]
+    for name, trial, runs in trials:
+        yield [name, f"{runs:,}", f"{share_of(trial, runs):.1%}"]
+
+
+def delay_lines(samples: int) -> Iterator[list[str]]:
+    yield ["good rows before", "their risk", "median delay", "9 runs in 10", "within 1,500"]
+    for good_rows, good_rate in ((0, RISK), (20_000, 0.02), (20_000, RISK)):
+        found = delays(good_rows, good_rate, samples)
+        quantiles = np.quantile(found, [0.5, 0.9], method="higher")
+        before = [f"{good_rows:,}", f"{good_rate:.0%}" if good_rows else ""]
+        yield [*before, *(f"{rows:,.0f}" for rows in quantiles), f"{(found <= 1500).mean():.1%}"]
+
+
+def comparison_lines(samples: int) -> Iterator[list[str]]:
+    yield ["groups", "mean rows in each", "runs", "found to differ"]
+    runs = max(samples // 5, 1)
+    for size in ((200, 1), (200, 8), (2000, 1)):
+        share = share_of(lambda rng, size=size: scores_differ(rng, *size), runs)
+        yield [f"{size[0]:,}", f"{size[1]}", f"{runs:,}", f"{share:.1%}"]

@@ -1,0 +1,40 @@
+"""The time of each function on a million rows, as a multiple of one sort of their scores."""
+
+import timeit
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from benchmarks.guarantee import quartic
+from solver import selective
+
+
+def scale_lines(samples: int) -> Iterator[list[str]]:
+    """Use 1,000 rows for each sample, which is a million by default."""
+    rng, n_rows = np.random.default_rng(0), 1000 * samples
+    u = rng.random(n_rows)
+    rows = (u, rng.random(n_rows) < quartic(u))
+    groups, by = (rng.integers(max(n_rows // size, 1), size=n_rows) for size in (10, 1000))
+    terms = {"risk": 0.05, "confidence": 0.95}
+    rule = selective.rule_for_risk(*rows, **terms)
+    rules = selective.rules_for_risk(*rows, by=by, **terms)
+    scores = {"u": u, "noisy": u + rng.normal(0, 0.2, n_rows)}
+    calls: dict[str, Callable[[], object]] = {
+        "`np.argsort`": lambda: np.argsort(u),
+        "`aurc`, weighted": lambda: selective.aurc(*rows, sample_weight=u),
+        "`rule_for_risk`": lambda: selective.rule_for_risk(*rows, **terms),
+        "`rule_for_risk`, groups": lambda: selective.rule_for_risk(*rows, groups=groups, **terms),
+        "`rules_for_risk`": lambda: selective.rules_for_risk(*rows, by=by, **terms),
+        "`RuleSet.accept`": lambda: rules.accept(u, by),
+        "`audit`": lambda: selective.audit(rule, *rows),
+        "`audit`, groups": lambda: selective.audit(rule, *rows, groups=groups),
+        "`audit`, segments": lambda: selective.audit(rules, *rows, by=by),
+        "`compare_scores`": lambda: selective.compare_scores(scores, rows[1]),
+        "`compare_scores`, groups": lambda: selective.compare_scores(
+            scores, rows[1], groups=groups
+        ),
+    }
+    seconds = {name: timeit.timeit(call, number=1) for name, call in calls.items()}
+    yield [f"{n_rows:,} rows; groups of 10, segments of 1,000", "seconds", "sorts"]
+    for name, spent in seconds.items():
+        yield [name, f"{spent:.2f}", f"{spent / seconds['`np.argsort`']:.0f}"]
