@@ -36,6 +36,13 @@ class Hessian(Protocol):
     def is_guess(self) -> bool:
         """Whether the point said nothing about the kinks, so that H is soon out of date."""
 
+    @property
+    def has_exact_inverse(self) -> bool:
+        """If not, `inverse` is only a preconditioner."""
+
+    @property
+    def diagonal(self) -> Floats: ...
+
     def matvec(self, vector: Floats) -> Floats:
         """The product with H."""
 

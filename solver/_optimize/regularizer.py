@@ -92,8 +92,11 @@ class KinkedRegularizer(Regularizer):
         return np.minimum(np.maximum(theta, self.lower), self.upper)
 
     def minimizer(self, slope: Floats) -> Floats:
-        shrunk = np.minimum(np.maximum(slope, -self.l1), self.l1) - slope
-        return self.project(shrunk / self.stiffness)
+        return self.project(_soft_threshold(-slope, self.l1) / self.stiffness)
+
+    def shrink(self, theta: Floats, step: Floats | float) -> Floats:
+        """The proximal map of the l1 term and the bounds."""
+        return self.project(_soft_threshold(theta, step * self.l1))
 
     def minimum(self, slope: Floats, error: Floats | float = 0.0) -> float:
         # Each weight's term is concave in its slope, so the worst slope is one of the two ends.
@@ -137,3 +140,7 @@ class KinkedRegularizer(Regularizer):
             np.where(self._has_kink, np.maximum(self.lower, 0.0), self.lower),
             np.where(self._has_kink, np.minimum(self.upper, 0.0), self.upper),
         )
+
+
+def _soft_threshold(values: Floats, thresholds: Floats) -> Floats:
+    return values - np.minimum(np.maximum(values, -thresholds), thresholds)

@@ -1,20 +1,18 @@
 """Quasi-Newton directions that respect the l1 term and the bounds."""
 
-import math
-
 import numpy as np
 
 from solver._base.checks import Floats
+from solver._optimize.bundle.quadratic import KinkedQuadratic
 from solver._optimize.bundle.quasi_newton import Line, QuasiNewton
-from solver._optimize.oracle import LinearMap
 from solver._optimize.point import CutPoint
 from solver._optimize.regularizer import Face, KinkedRegularizer
 from solver._optimize.serial import dot
 
-# Faces to try for one direction. Each costs a factorization, and a wrong face an oracle call.
-_MOST_FACES = 4
-# A weight that is this much stiffer than all others drops out of the inverse Hessian.
-_RIGID = 1e40
+# The pairs may lengthen the step this many times. Beyond that, the edges have probably bent it.
+_MOST_STRETCH = 4
+# A step that was mostly in weights that are now held says little about the free ones.
+_LEAST_FREE_SHARE = 0.5
 
 
 class BentLine(Line):
@@ -39,84 +37,38 @@ class BentLine(Line):
 
 
 class ProjectedQuasiNewton(QuasiNewton):
-    """Minimizes the quadratic model with the l1 term and the bounds, by guessing faces.
-
-    On a face the minimizer is one linear solve. Weights that it takes past an edge are then held
-    there, and held ones that the model pulls away are freed. Merely clipping would spoil the step,
-    since correlated weights have to make up for one another.
-    """
+    """Minimizes the Hessian's quadratic with the l1 term and the bounds, which gives a face. The
+    pairs then correct the step of the weights that are free on it."""
 
     _regularizer: KinkedRegularizer
-    _free = np.empty(0, bool)  # The weights that `_inverse` was made for.
 
     def line(self, point: CutPoint) -> Line:
         self._renew_hessian(point.theta)
-        line = self._search_faces(point)
         if not self._order:
+            self._scale = 1.0
+        quadratic = self._quadratic(point)
+        line = BentLine(point, *quadratic.minimize(), self._regularizer)
+        if self._order:
+            return self._corrected(line, quadratic)
+        self._guess_scale(point, -line.slope)
+        if self._scale == 1:
             return line
-        end = line.face.clip(self._solve_on(line.face, point, use_pairs=True))
-        corrected = BentLine(point, end, line.face, self._regularizer)
-        return corrected if corrected.slope < line.slope / 100 else line
+        return BentLine(point, *self._quadratic(point).minimize(), self._regularizer)
 
-    def _search_faces(self, point: CutPoint) -> BentLine:
-        """The best end that a few faces give, for the model without the pairs."""
-        regularizer = self._regularizer
-        pull = -regularizer.shortest_subgradient(point.theta, point.gradient)
-        face = regularizer.face(point.theta, pull)
-        if not self._order:
-            self._guess_scale(point, dot(pull, self._inverse_on(face)(pull)))
-        best, lowest = self._steepest_line(point, face, pull)
-        for _ in range(_MOST_FACES):
-            aim = self._solve_on(face, point)
-            line = BentLine(point, face.clip(aim), face, regularizer)
-            change = line.slope + dot(line.direction, self._matvec(line.direction)) / 2
-            if change < lowest:
-                best, lowest = line, change
-            gradient = point.gradient + self._matvec(aim - point.theta)
-            pull = -regularizer.shortest_subgradient(line.end, gradient) * ~face.is_free
-            face = regularizer.face(line.end, pull)
-            if face.equals(line.face):
-                break
-        return best
-
-    def _steepest_line(self, point: CutPoint, face: Face, pull: Floats) -> tuple[BentLine, float]:
-        """A line that is sure to descend, in case no face gives one, and the model's change."""
-        curvature = dot(pull, self._matvec(pull))
-        length = dot(pull, pull) / curvature if 0 < curvature < math.inf else 0.0
-        line = BentLine(point, face.clip(point.theta + length * pull), face, self._regularizer)
-        return line, line.slope + dot(line.direction, self._matvec(line.direction)) / 2
-
-    def _solve_on(self, face: Face, point: CutPoint, *, use_pairs: bool = False) -> Floats:
-        """The model's minimizer with the held weights in place, and no limit on the free ones."""
-        is_free, inverse = face.is_free, self._inverse_on(face)
-        base = np.where(is_free, point.theta, face.low)
-        gradient = point.gradient + face.tilt
-        if (move := base - point.theta).any():
-            gradient += self._matvec(move)
-        pull = -gradient * is_free
-        if not use_pairs:
-            return base + self._scale * inverse(pull)
-        count = len(self._order)
-        steps, changes = self._steps[:count] * is_free, self._changes[:count] * is_free
+    def _corrected(self, line: BentLine, quadratic: KinkedQuadratic) -> BentLine:
+        face, count = line.face, len(self._order)
+        steps, changes = self._steps[:count] * face.is_free, self._changes[:count] * face.is_free
         products = np.einsum("ij,ij->i", steps, changes)
-        # A step that was mostly in weights that are now held says little about the free ones.
-        factors = np.where(products * self._inverse_products[:count] > 0.5, 1 / products, 0.0)
-        return base + self._correct(
-            lambda v: self._scale * inverse(v), pull, steps, changes, factors
-        )
+        is_telling = products * self._inverse_products[:count] > _LEAST_FREE_SHARE
+        factors = np.where(is_telling, 1 / products, 0.0)
+        base, pull = quadratic.pull_on(face)
+        move = self._correct(quadratic.inverse_on(face), pull, steps, changes, factors)
+        corrected = BentLine(line.start, face.clip(base + move), face, self._regularizer)
+        curvature = dot(corrected.direction, quadratic.matvec(corrected.direction))
+        return corrected if curvature < -_MOST_STRETCH * corrected.slope else line
 
-    def _inverse_on(self, face: Face) -> LinearMap:
-        is_free, stiffness = face.is_free, self._regularizer.stiffness
-        if self._inverse is None or (is_free != self._free).any():
-            inverse = self._invert(np.where(is_free, stiffness, _RIGID * np.max(stiffness)))
-            self._inverse, self._free = lambda vector: inverse(vector) * is_free, is_free
-        return self._inverse
-
-    def _matvec(self, vector: Floats) -> Floats:
-        product = self._regularizer.stiffness * vector
-        if self._hessian is not None:
-            product += self._hessian.matvec(vector)
-        return product / self._scale
+    def _quadratic(self, point: CutPoint) -> KinkedQuadratic:
+        return KinkedQuadratic(point, self._regularizer, self._hessian, self._scale)
 
     def _expected_product(self, start: CutPoint, step: Floats, length: float) -> float:
-        return dot(step, self._matvec(step))
+        return dot(step, self._quadratic(start).matvec(step))

@@ -26,6 +26,19 @@ class SampledHessian:
     scale: float
     is_guess: bool
 
+    @property
+    def has_exact_inverse(self) -> bool:
+        return not self.layout.is_shared
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        """A shared weight's counts its labels' means as if they were independent."""
+        blocks = np.zeros(self.layout.block_shape)
+        if self.layout.has_labels:
+            blocks = self._mean_rows**2 * (self.totals * (1 - self.totals))[:, None]
+        blocks[:, : self.layout.width] += self.within.variances()
+        return self.layout.slope_from_blocks(self.scale * blocks)
+
     def matvec(self, vector: Floats) -> Floats:
         layout, width = self.layout, self.layout.width
         blocks = layout.total_blocks(vector)

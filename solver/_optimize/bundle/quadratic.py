@@ -1,0 +1,145 @@
+"""Minimizing a quadratic model of the objective, with the l1 term and within the bounds."""
+
+import math
+
+import numpy as np
+
+from solver._base.checks import Floats
+from solver._optimize.oracle import Hessian, LinearMap
+from solver._optimize.point import CutPoint
+from solver._optimize.regularizer import Face, KinkedRegularizer
+from solver._optimize.serial import dot
+
+# A weight that is this much stiffer than all others drops out of the inverse Hessian.
+_RIGID = 1e40
+# The effort for one direction: steps of ADMM, and then faces, each of which costs a factorization.
+# With less, the oracle is called at poor points; `benchmarks.options` shows the balance.
+_ADMM_STEPS, _MOST_FACES = 30, 2
+# ADMM's coupling, as a share of the one that balances the gradient against the weights, and the
+# usual over-relaxation (Boyd et al., Distributed Optimization and Statistical Learning, 3.4.3).
+_COUPLING, _RELAXATION = 0.3, 1.6
+# Conjugate gradients, for a Hessian without an exact inverse, cut the residual to a hundredth.
+_MOST_REFINEMENTS, _RESIDUAL_SHARE = 8, 1e-2
+
+
+class KinkedQuadratic:
+    """The objective near `point`, with the curvature `(stiffness + hessian) / scale`.
+
+    On one face its minimizer is a linear solve. Merely clipping that to the face would spoil it,
+    since correlated weights have to make up for one another, so the face is searched for.
+    """
+
+    def __init__(
+        self, point: CutPoint, regularizer: KinkedRegularizer, hessian: Hessian | None, scale: float
+    ) -> None:
+        self._point, self._regularizer = point, regularizer
+        self._hessian, self._scale = hessian, scale
+        self._factored: tuple[Face, LinearMap] | None = None
+
+    def minimize(self) -> tuple[Floats, Face]:
+        """Return a point near the minimizer, and a face that holds it."""
+        theta, regularizer = self._point.theta, self._regularizer
+        if self._hessian is None:  # Each weight is then a problem of its own.
+            aim = theta - self._point.gradient * (self._scale / regularizer.stiffness)
+            end = regularizer.shrink(aim, self._scale / regularizer.stiffness)
+            return end, regularizer.face(end)
+        # Near the optimum the point's own face is right. Elsewhere guessing faces can cycle, above
+        # all with collinear columns, so ADMM finds a good one first.
+        pull = -regularizer.shortest_subgradient(theta, self._point.gradient)
+        found, is_minimum = self._try_faces(regularizer.face(theta, pull), 1)
+        if not is_minimum:
+            end = self._admm(min(theta, found[0][0], key=self._change), self._hessian)
+            found.append((end, regularizer.face(end)))
+            found += self._try_faces(found[-1][1], _MOST_FACES)[0]
+        return min(found, key=lambda candidate: self._change(candidate[0]))
+
+    def matvec(self, vector: Floats) -> Floats:
+        product = self._regularizer.stiffness * vector
+        if self._hessian is not None:
+            product += self._hessian.matvec(vector)
+        return product / self._scale
+
+    def pull_on(self, face: Face) -> tuple[Floats, Floats]:
+        """The point with its held weights in place, and there the force on the free ones."""
+        base = np.where(face.is_free, self._point.theta, face.low)
+        return base, -(self._gradient(base) + face.tilt) * face.is_free
+
+    def inverse_on(self, face: Face) -> LinearMap:
+        """The inverse of the free weights' curvature."""
+        if self._factored is None or self._factored[0] is not face:
+            self._factored = None  # Frees its memory first.
+            self._factored = face, self._factor(face)
+        return self._factored[1]
+
+    def _factor(self, face: Face) -> LinearMap:
+        stiffness, hessian = self._regularizer.stiffness, self._hessian
+        factors = self._scale * face.is_free
+        if hessian is None:
+            return lambda vector: vector / stiffness * factors
+        inverse = hessian.inverse(np.where(face.is_free, stiffness, _RIGID * np.max(stiffness)))
+        if hessian.has_exact_inverse:
+            return lambda vector: inverse(vector) * factors
+        return lambda vector: _conjugate_gradients(
+            self.matvec, lambda residual: inverse(residual * face.is_free) * factors, vector
+        )
+
+    def _try_faces(self, face: Face, count: int) -> tuple[list[tuple[Floats, Face]], bool]:
+        """Solve on a face, hold the weights that pass an edge, free those that are pulled away from
+        one, and repeat. Returns what each face gave, and whether the last was the right one."""
+        found = []
+        for _ in range(count):
+            base, pull = self.pull_on(face)
+            aim = base + self.inverse_on(face)(pull)
+            found.append((end := face.clip(aim), face))
+            pull = -self._regularizer.shortest_subgradient(end, self._gradient(aim)) * ~face.is_free
+            if face.equals(face := self._regularizer.face(end, pull)):
+                return found, True
+        return found, False
+
+    def _admm(self, start: Floats, hessian: Hessian) -> Floats:
+        """A smooth copy of the weights and a kinked one take turns; `dual` draws them together."""
+        regularizer = self._regularizer
+        smooth, kinked, gradient = start.copy(), start, self._gradient(start)
+        diagonal = (regularizer.stiffness + hessian.diagonal) / self._scale
+        size = dot(start, diagonal * start) or math.ulp(0.0)
+        balance = math.sqrt(dot(gradient, gradient / diagonal) / size)
+        coupling = min(max(_COUPLING * balance, 1e-4), 1.0) * diagonal
+        inverse = hessian.inverse(regularizer.stiffness + self._scale * coupling)
+        dual = regularizer.shortest_subgradient(start, gradient) - gradient
+        for _ in range(_ADMM_STEPS):
+            residual = coupling * (kinked - smooth) - gradient - dual
+            move = inverse(residual)
+            bend = self.matvec(move)
+            # The best length along the move makes up for an inverse that is not exact.
+            length = dot(residual, move) / (dot(move, bend + coupling * move) or 1.0)
+            smooth += length * move
+            gradient += length * bend
+            aim = kinked + _RELAXATION * (smooth - kinked) + dual / coupling
+            kinked = regularizer.shrink(aim, 1 / coupling)
+            dual = coupling * (aim - kinked)
+        return kinked
+
+    def _gradient(self, theta: Floats) -> Floats:
+        move = theta - self._point.theta
+        return self._point.gradient + (self.matvec(move) if move.any() else 0.0)
+
+    def _change(self, end: Floats) -> float:
+        """Of the model, from the point to a feasible `end`."""
+        start = self._point.theta
+        mean_gradient = (self._point.gradient + self._gradient(end)) / 2
+        return dot(mean_gradient, end - start) + dot(self._regularizer.l1, abs(end) - abs(start))
+
+
+def _conjugate_gradients(matvec: LinearMap, precondition: LinearMap, residual: Floats) -> Floats:
+    solution, direction = np.zeros(len(residual)), precondition(residual)
+    size = first_size = dot(residual, direction)
+    for _ in range(_MOST_REFINEMENTS):
+        if not size > _RESIDUAL_SHARE**2 * first_size:
+            break
+        bend = matvec(direction)
+        length = size / (dot(direction, bend) or math.inf)
+        solution, residual = solution + length * direction, residual - length * bend
+        move = precondition(residual)
+        size, before = dot(residual, move), size
+        direction = move + size / before * direction
+    return solution
