@@ -2,11 +2,31 @@
 
 from solver._optimize.bundle.method import Bundle
 from solver._optimize.loop import Method
-from solver._optimize.regularizer import Regularizer
+from solver._optimize.regularizer import KinkedRegularizer, Regularizer
 from solver._optimize.settings import Settings
-from solver._risk.oracle import RankingOracle
+from solver._risk.features import DenseFeatures, SparseFeatures
+from solver._risk.oracle import RankingOracle, SeleOracle
+from solver._splitting.auto import LEAST_FREEDOM, Auto
+from solver._splitting.method import Splitting
+from solver._splitting.shape import Shape
 
 
 def choose_method(oracle: RankingOracle, regularizer: Regularizer, settings: Settings) -> Method:
     """One method serves all of a path. `regularizer` is that of its largest C."""
+    if not (
+        isinstance(oracle, SeleOracle)
+        and isinstance(oracle.features, DenseFeatures | SparseFeatures)
+    ):
+        _refuse_splitting(settings, "needs features in memory, not on Dask")
+    elif isinstance(regularizer, KinkedRegularizer):
+        _refuse_splitting(settings, "takes neither l1 nor bounds")
+    elif settings.method == "splitting":
+        return Splitting(oracle, Shape(oracle, regularizer.penalty), settings.tol)
+    elif settings.method == "auto" and regularizer.dimension >= LEAST_FREEDOM * len(oracle.rows):
+        return Auto(oracle, regularizer, Shape(oracle, regularizer.penalty), settings.tol)
     return Bundle(oracle, regularizer, textbook=settings.method == "textbook")
+
+
+def _refuse_splitting(settings: Settings, reason: str) -> None:
+    if settings.method == "splitting":
+        raise ValueError(f"method='splitting' {reason}; use method='auto' or method='bundle'")

@@ -1,0 +1,1 @@
+"""The second method: operator splitting, for problems with few rows for each weight."""

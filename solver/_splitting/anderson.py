@@ -1,0 +1,50 @@
+"""Anderson acceleration of a fixed-point iteration `point += move(point)`."""
+
+import math
+
+import numpy as np
+
+from solver._base.checks import Floats
+from solver._optimize.serial import dot, mix
+
+# Near the optimum the iterates spiral, and each turn that is removed takes two past moves.
+_MEMORY = 12
+# Keeps the least-squares problem solvable when past moves are alike.
+_DAMPING = 1e-10
+# An extrapolation is undone if it lengthens the next move by more than this factor.
+_MOST_GROWTH = 2.0
+
+
+class Anderson:
+    """Mixes recent iterates so that their moves cancel, in the norm with weights `roots**2`."""
+
+    def __init__(self, roots: Floats) -> None:
+        self._roots = roots
+        self._move_changes, self._end_changes = np.empty((2, _MEMORY, len(roots)))
+        self._gram = np.empty((_MEMORY, _MEMORY))
+        self.forget()
+
+    def forget(self) -> None:
+        self._n_changes = 0
+        self._last: tuple[Floats, Floats, float] | None = None
+
+    def next_point(self, point: Floats, move: Floats) -> Floats:
+        end: Floats = point + move
+        move = move * self._roots
+        length = math.sqrt(dot(move, move))
+        last, self._last = self._last, (end, move, length)
+        if last is None:
+            return end
+        last_end, last_move, last_length = last
+        if self._n_changes and not length <= _MOST_GROWTH * last_length:
+            self.forget()
+            return last_end
+        row, self._n_changes = self._n_changes % _MEMORY, self._n_changes + 1
+        np.subtract(move, last_move, out=self._move_changes[row])
+        np.subtract(end, last_end, out=self._end_changes[row])
+        size = min(self._n_changes, _MEMORY)
+        changes, gram = self._move_changes[:size], self._gram[:size, :size]
+        gram[row] = gram[:, row] = [dot(change, changes[row]) for change in changes]
+        gram[row, row] += _DAMPING * (gram[row, row] + length**2)
+        overlaps: Floats = np.array([dot(change, move) for change in changes])
+        return end - mix(np.linalg.solve(gram, overlaps), self._end_changes)

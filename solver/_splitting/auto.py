@@ -1,0 +1,107 @@
+"""The method "auto": start with the one that should be faster, and hand over if it is not."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+from solver._base.checks import Floats
+from solver._optimize.bundle.method import Bundle
+from solver._optimize.certificate import Certificate
+from solver._optimize.loop import Step
+from solver._optimize.regularizer import Regularizer
+from solver._optimize.termination import Termination
+from solver._risk.oracle import SeleOracle
+from solver._splitting import forecast
+from solver._splitting.forecast import Times
+from solver._splitting.method import Splitting
+from solver._splitting.shape import Shape
+
+# With less freedom the risk is nearly smooth, and splitting won none of the problems measured.
+LEAST_FREEDOM = 0.05
+# Splitting must promise to save this many nanoseconds, since a first use compiles its kernels.
+_LEAST_SAVING = 3e6
+# The bundle hands over once it has spent this share of splitting's time and made these calls, if
+# at its present rate it still needs this multiple of that time.
+_SPENT_SHARE, _FEWEST_CALLS, _REMAINING_MULTIPLE = 0.5, 12, 2.0
+# Splitting hands over once the gap has not halved over half of its steps, and at least these.
+_LEAST_PATIENCE = 5
+
+
+class Auto:
+    """A `Method`. Whichever method takes over starts from the certificate's best point."""
+
+    def __init__(
+        self, oracle: SeleOracle, regularizer: Regularizer, shape: Shape, tol: float
+    ) -> None:
+        self._oracle, self._regularizer, self._shape, self._tol = oracle, regularizer, shape, tol
+        self._has_split = False
+        self._choice: tuple[Certificate, bool] | None = None
+
+    def step_at(self, theta: Floats, certificate: Certificate) -> Step:
+        method = self._splitting if self._prefers_splitting(certificate) else self._bundle
+        return method.step_at(theta, certificate)
+
+    def steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]:
+        if not self._prefers_splitting(certificate):
+            yield from self._bundle_until_outrun(certificate, termination)
+        yield from self._splitting_while_it_gains(certificate, termination)
+        yield from self._bundle.steps(certificate, termination)
+
+    @cached_property
+    def _bundle(self) -> Bundle:
+        return Bundle(self._oracle, self._regularizer)
+
+    @cached_property
+    def _splitting(self) -> Splitting:
+        return Splitting(self._oracle, self._shape, self._tol)
+
+    def _forecasts(self, certificate: Certificate) -> tuple[Times, Times]:
+        hardness = self._shape.hardness(certificate.regularizer.C)
+        curvature = self._oracle.curvature
+        cost = 0.0 if curvature.delay else curvature.cost
+        splitting = forecast.of_splitting(self._shape, hardness, self._tol)
+        return (
+            forecast.of_bundle(self._shape, hardness, self._tol, cost),
+            splitting._replace(setup=0.0) if self._has_split else splitting,
+        )
+
+    def _prefers_splitting(self, certificate: Certificate) -> bool:
+        if self._choice is None or self._choice[0] is not certificate:
+            bundle, splitting = self._forecasts(certificate)
+            saving = bundle.total - splitting.total
+            self._choice = certificate, saving > (0 if self._has_split else _LEAST_SAVING)
+        return self._choice[1]
+
+    def _bundle_until_outrun(
+        self, certificate: Certificate, termination: Termination
+    ) -> Iterator[Step]:
+        bundle, splitting = self._forecasts(certificate)
+        worth = (splitting.total + _LEAST_SAVING) / bundle.unit  # In calls.
+        gaps = []
+        for step in self._bundle.steps(certificate, termination):
+            yield step
+            gaps.append(certificate.objective - certificate.plane_bound)
+            is_due = len(gaps) >= max(_FEWEST_CALLS, _SPENT_SHARE * worth)
+            wanted = termination.wanted_gap(certificate.objective)
+            if is_due and _steps_left(gaps, wanted) > _REMAINING_MULTIPLE * worth:
+                return
+
+    def _splitting_while_it_gains(
+        self, certificate: Certificate, termination: Termination
+    ) -> Iterator[Step]:
+        self._has_split, gaps = True, []
+        for step in self._splitting.steps(certificate, termination):
+            yield step
+            gaps.append(certificate.objective - certificate.plane_bound)
+            patience = max(_LEAST_PATIENCE, len(gaps) // 2)
+            if len(gaps) > patience and not gaps[-1] <= gaps[-1 - patience] / 2:
+                return
+
+
+def _steps_left(gaps: list[float], wanted: float) -> float:
+    """The steps that would bring the gap to `wanted`, at the rate of the later half so far."""
+    span = len(gaps) // 2
+    before, now = gaps[-1 - span], gaps[-1]
+    if not 0 < now < before or wanted <= 0:
+        return math.inf
+    return span * math.log(now / wanted) / math.log1p((before - now) / now)

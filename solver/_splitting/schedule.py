@@ -1,0 +1,67 @@
+"""When the iterations estimate their gap, and how they steer rho by it."""
+
+import math
+from typing import NamedTuple
+
+# Rho starts at 1 up to the first hardness, and falls like its root from there to the second.
+_EASY, _HARDEST = 6.0, 1e6
+# A large rho favours the objective and a small one the bound. It is steered, by this power of the
+# mismatch, towards a gap whose loss part is this many times its regularizer part.
+_GENTLENESS, _BALANCE = 0.25, 3.0
+# A smaller change of rho does not pay for its factorization, and a larger one overshoots.
+_LEAST_CHANGE, _MOST_CHANGE = 1.7, 10.0
+# Each change makes rho last this much longer, or a restless rho would keep the gap from closing.
+_FIRST_LIFETIME, _LIFETIME_GROWTH = 10, 1.2
+# An estimate costs about an iteration. The easiest problems are solved after the first run.
+_FIRST_RUN, _LONGEST_RUN = 4, 10
+
+
+class Estimate(NamedTuple):
+    """The objective and the bound that the real features should confirm."""
+
+    objective: float
+    bound: float
+    loss_part: float
+    """How far the plane lies below the risk at the scores. The rest of the gap is the
+    regularizer's part, which vanishes where the weights minimize the regularizer plus the plane."""
+
+    @property
+    def gap(self) -> float:
+        return self.objective - self.bound
+
+
+def first_rho(hardness: float) -> float:
+    return 1 / math.sqrt(min(max(1.0, hardness / _EASY), _HARDEST))
+
+
+class Schedule:
+    """For one C: the length of the next run of iterations, and the factor for rho before it."""
+
+    def __init__(self) -> None:
+        self.next_run, self.rho_factor = _FIRST_RUN, 1.0
+        self._last_count, self._last_gap = 0, 1.0
+        self._lifetime = self._rho_is_due = float(_FIRST_LIFETIME)
+
+    def review(self, n_iterations: int, estimate: Estimate, wanted_gap: float) -> None:
+        """Take in an estimate, made after `n_iterations` in all."""
+        is_due = n_iterations >= self._rho_is_due
+        self.rho_factor = _balancing_factor(estimate) if is_due else 1.0
+        if self.rho_factor != 1:
+            self._rho_is_due = n_iterations + int(self._lifetime)
+            self._lifetime *= _LIFETIME_GROWTH
+        run = self._rho_is_due - n_iterations if self._rho_is_due > n_iterations else _LONGEST_RUN
+        if 0 < wanted_gap < estimate.gap < self._last_gap:
+            rate = math.log1p((self._last_gap - estimate.gap) / estimate.gap)
+            left = (n_iterations - self._last_count) * math.log(estimate.gap / wanted_gap) / rate
+            run = min(run, left)
+        self.next_run = max(1, math.ceil(min(run, _LONGEST_RUN)))
+        self._last_count, self._last_gap = n_iterations, estimate.gap
+
+
+def _balancing_factor(estimate: Estimate) -> float:
+    regularizer_part = estimate.gap - estimate.loss_part
+    if not (regularizer_part > 0 and estimate.loss_part > 0):
+        return 1.0
+    factor: float = (estimate.loss_part / (_BALANCE * regularizer_part)) ** _GENTLENESS
+    is_small = 1 / _LEAST_CHANGE < factor < _LEAST_CHANGE
+    return 1.0 if is_small else min(max(factor, 1 / _MOST_CHANGE), _MOST_CHANGE)
