@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks.datasets import add_data_option
@@ -17,6 +17,9 @@ from benchmarks.speed.race import Record
 from benchmarks.speed.report import report, time_taken
 from benchmarks.speed.results import Results
 from benchmarks.speed.sections import SECTIONS
+from benchmarks.speed.wide import CASES, log_file, needs_log
+
+_PROBLEMS = (*PROBLEMS, *dict.fromkeys(case.problem for case in CASES))
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -59,16 +62,38 @@ def _describe(record: Record) -> str:
 
 
 def _plan(args: argparse.Namespace, parser: argparse.ArgumentParser) -> Plan:
-    given = {name: getattr(args, name) for name in ("data", "cap", "problems", "peers", "Cs")}
+    given = {name: getattr(args, name) for name in ("data", "cap", "peers", "Cs")}
     changes = {name: value for name, value in given.items() if value is not None}
     plan = dataclasses.replace(QUICK if args.quick else Plan(), **changes)
-    if "dlib" not in plan.peers or "peers" not in args.sections or dlib_peer.is_installed():
+    if args.problems is not None:
+        plan = dataclasses.replace(plan, problems=PROBLEMS)
+        plan = _only(plan, lambda name: name in args.problems)
+    if not args.quick and log_file(plan.data) is None:
+        print(
+            "Without logs/banking77.npz in the --data folder, the logs are skipped.",
+            file=sys.stderr,
+        )
+        plan = _only(plan, lambda name: not needs_log(name))
+    if (
+        "dlib" not in plan.peers
+        or not {"peers", "wide"} & {*args.sections}
+        or dlib_peer.is_installed()
+    ):
         return plan
     problem = "dlib is not installed (pip install 'sele-solver[benchmark]')"
     if args.peers is not None:
         parser.error(problem)
     print(f"{problem}, so it is left out.", file=sys.stderr)
     return dataclasses.replace(plan, peers=tuple(peer for peer in plan.peers if peer != "dlib"))
+
+
+def _only(plan: Plan, is_wanted: Callable[[str], bool]) -> Plan:
+    return dataclasses.replace(
+        plan,
+        problems=tuple(filter(is_wanted, plan.problems)),
+        wide_cases=tuple(case for case in plan.wide_cases if is_wanted(case.problem)),
+        wide_paths=tuple(filter(is_wanted, plan.wide_paths)),
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -80,12 +105,12 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--problems",
         nargs="+",
-        choices=PROBLEMS,
+        choices=_PROBLEMS,
         metavar="NAME",
-        help=f"for the sections peers and path (default: all of {', '.join(PROBLEMS)})",
+        help=f"for peers, wide, methods and the paths (default: all of {', '.join(_PROBLEMS)})",
     )
     add("--peers", nargs="*", choices=PEERS, help="default: all; with no name, only solve runs")
-    add("--Cs", nargs="+", type=float, choices=CS, help="for the section peers (default: all)")
+    add("--Cs", nargs="+", type=float, choices=CS, help="for peers and methods (default: all)")
     add(
         "--cap",
         type=positive_number,

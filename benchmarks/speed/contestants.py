@@ -59,13 +59,13 @@ def solve(problem: Problem, C: float, **options: Any) -> solver.Solution:
 def ours(task: Task, cap: float, fewest_runs: int = 1) -> Attempt:
     """`solve` with its defaults."""
     timing = measure(lambda: solve(task.problem, task.C, tol=task.tol, time_limit=cap), fewest_runs)
-    return _from_result(timing)
+    return from_result(timing)
 
 
 def textbook(task: Task, cap: float) -> Attempt:
     """Plain BMRM on our oracle."""
     options = _textbook_options(task, cap)
-    return _from_result(measure(lambda: solve(task.problem, task.C, **options)))
+    return from_result(measure(lambda: solve(task.problem, task.C, **options)))
 
 
 def textbook_on_pairs(task: Task, cap: float) -> Attempt:
@@ -80,7 +80,7 @@ def textbook_on_pairs(task: Task, cap: float) -> Attempt:
 
     double_loop(np.zeros(1), losses[:1])  # Compiles.
     with warnings.catch_warnings(action="ignore", category=solver.ConvergenceWarning):
-        return _from_result(measure(lambda: solver.minimize(risk, zero, task.C, **options)))
+        return from_result(measure(lambda: solver.minimize(risk, zero, task.C, **options)))
 
 
 @numba.njit(fastmath={"reassoc"})
@@ -170,7 +170,7 @@ def _textbook_options(task: Task, cap: float) -> dict[str, Any]:
     return {"method": "textbook", "tol": task.tol, **limits}
 
 
-def _from_result(timing: Timing) -> Attempt:
+def from_result(timing: Timing) -> Attempt:
     result = timing.value
     return Attempt(
         timing.seconds,

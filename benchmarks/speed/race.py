@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.speed.contestants import Attempt, Task, solve
+from benchmarks.speed.plan import METHODS
 from benchmarks.speed.problems import Problem
 from solver.benchmark import Comparison
 
@@ -25,8 +26,15 @@ class FalseCertificateError(Exception):
 class Race:
     """One task. Its untimed reference solve also compiles the kernels that the problem needs."""
 
-    def __init__(self, problem: Problem, C: float, tol: float, cap: float) -> None:
-        reference = solve(problem, C, tol=tol * _REFERENCE_SHARE, time_limit=cap)
+    def __init__(
+        self,
+        problem: Problem,
+        C: float,
+        tol: float,
+        cap: float,
+        reference_share: float = _REFERENCE_SHARE,
+    ) -> None:
+        reference = solve(problem, C, tol=tol * reference_share, time_limit=cap)
         self.task = Task(problem, C, tol, problem.objective(reference.theta, C))
         self._reference_gap = reference.relative_gap
         self._least_objective, self._greatest_bound = self.task.optimum, reference.lower_bound
@@ -41,7 +49,7 @@ class Race:
             objective = task.problem.objective(attempt.theta, task.C)
             self._check_bounds(contestant, objective, attempt.lower_bound)
         is_accurate = objective is not None and objective <= task.goal * (1 + _ROUNDING)
-        if contestant == OURS:
+        if contestant in (OURS, *METHODS):
             # Ours must also prove it, so it gains nothing from an inexact reference.
             is_accurate &= (1 - task.tol - _ROUNDING) * objective <= attempt.lower_bound
         return {

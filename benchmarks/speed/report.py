@@ -1,17 +1,20 @@
 """The results as Markdown."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
-from benchmarks.speed.plan import PEERS
+from benchmarks.speed.plan import METHODS, PEERS, WIDE_PEERS
 from benchmarks.speed.race import OURS, Record
 from benchmarks.speed.results import Results
 from benchmarks.speed.sections import BACK_ENDS
-from benchmarks.speed.targets import number, ratio, target_rows
+from benchmarks.speed.targets import number, over_the_faster_method, ratio, target_rows
+from benchmarks.speed.wide import Case
 
 _LEGEND = (
     "A peer's column is its time over ours. `≥` marks a peer that was capped, or that stopped "
     "short of the accuracy (`†`). Bold marks a case that we lose."
 )
+_CASE_HEADER = ("problem", "rows x weights", "C", OURS)
 
 
 def report(results: Results) -> str:
@@ -48,13 +51,33 @@ def _peers(results: Results) -> str:
         calls = str(ours["n_calls"])
         if textbook is not None:
             calls += f" / {'' if textbook['outcome'] == 'reached' else '≥ '}{textbook['n_calls']:,}"
-        shape = f"{ours['n_rows']:,} x {ours['dimension']:,}"
         speed_ups = [_speed_up(results, ours, peer) for peer in PEERS]
-        rows.append(
-            [ours["problem"], shape, f"{ours['C']:.0e}", time_taken(ours), *speed_ups, calls]
-        )
-    header = ["problem", "rows x weights", "C", OURS, *PEERS, "calls: ours / textbook"]
+        rows.append([*_case(ours), *speed_ups, calls])
+    header = [*_CASE_HEADER, *PEERS, "steps: ours / textbook"]
     return f"{_LEGEND}\n\n{table(header, rows)}"
+
+
+def _wide(results: Results) -> str:
+    rows = [
+        [*_case(ours), *(_speed_up(results, ours, peer) for peer in WIDE_PEERS)]
+        for ours in _our_cases(results, "wide")
+    ]
+    return table([*_CASE_HEADER, *WIDE_PEERS], rows)
+
+
+def _methods(results: Results) -> str:
+    rows, choices = [], over_the_faster_method(results)
+    for ours in _our_cases(results, "methods"):
+        rivals = [_rival(results, ours, method) for method in METHODS]
+        choice = choices.get(Case(ours["problem"], ours["C"]))
+        times = ["" if rival is None else time_taken(rival) for rival in rivals]
+        rows.append([*_case(ours), *times, "" if choice is None else str(choice)])
+    return table([*_CASE_HEADER, *METHODS, "solve over the faster"], rows)
+
+
+def _case(ours: Record) -> list[str]:
+    shape = f"{ours['n_rows']:,} x {ours['dimension']:,}"
+    return [ours["problem"], shape, f"{ours['C']:.0e}", time_taken(ours)]
 
 
 def _cvxpy(results: Results) -> str:
@@ -92,7 +115,7 @@ def _memory(results: Results) -> str:
     return table(["input", "rows", "bytes a row, allocated", "resident"], rows)
 
 
-def _path(results: Results) -> str:
+def _path(results: Results, section: str) -> str:
     rows = [
         [
             case["problem"],
@@ -100,7 +123,7 @@ def _path(results: Results) -> str:
             duration(case["slowest_seconds"]),
             number(case["seconds"] / case["slowest_seconds"]),
         ]
-        for case in sorted(results.select("path"), key=lambda case: case["problem"])
+        for case in sorted(results.select(section), key=lambda case: case["problem"])
     ]
     return table(["problem", "`solve_path`", "slowest single solve", "ratio"], rows)
 
@@ -113,17 +136,24 @@ def _startup(results: Results) -> str:
 
 _SECTIONS = {
     "peers": ("Against the peers", _peers),
+    "wide": ("Few rows for each weight", _wide),
+    "methods": ("The choice of method", _methods),
     "cvxpy": ("Against cvxpy", _cvxpy),
     "scaling": ("Many rows", _scaling),
     "memory": ("Memory", _memory),
-    "path": ("A path of 10 values of C", _path),
+    "path": ("A path of 10 values of C", partial(_path, section="path")),
+    "wide-path": ("A path of 9 values of C on embeddings", partial(_path, section="wide-path")),
     "startup": ("Start-up", _startup),
 }
 
 
 def _our_cases(results: Results, section: str) -> list[Record]:
     def order(case: Record) -> tuple[str, int, float]:
-        return case["problem"] if section == "peers" else "", case["n_rows"], -case["C"]
+        return (
+            "" if section in ("cvxpy", "scaling") else case["problem"],
+            case["n_rows"],
+            -case["C"],
+        )
 
     return sorted(results.select(section, contestant=OURS), key=order)
 

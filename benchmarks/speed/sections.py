@@ -11,6 +11,7 @@ import solver
 from benchmarks.speed import contestants
 from benchmarks.speed.contestants import Attempt, Task, solve
 from benchmarks.speed.dlib_peer import DlibPeer
+from benchmarks.speed.methods import against_each_method
 from benchmarks.speed.peak_memory import allocated_bytes, resident_bytes
 from benchmarks.speed.plan import (
     CVXPY_C,
@@ -21,17 +22,19 @@ from benchmarks.speed.plan import (
     SCALING_C,
     TARGET_CS,
     TOL,
+    WIDE_PEERS,
     Plan,
 )
-from benchmarks.speed.problems import Problem, build, gaussian
+from benchmarks.speed.problems import Floats, Problem, build, gaussian
 from benchmarks.speed.race import OURS, Race, Record, race_records
 from benchmarks.speed.startup import startup_seconds
 from benchmarks.speed.timing import measure, measure_in_turns
+from benchmarks.speed.wide import build_wide
 
 Contestant = Callable[[Task, float], Attempt]
 
 BACK_ENDS = ("CLARABEL", "SCS")
-_PATH_CS = np.geomspace(1e-2, 1e-5, 10)
+_PATH_CS, _WIDE_PATH_CS = np.geomspace(1e-2, 1e-5, 10), np.geomspace(1e-2, 1e-5, 9)
 
 
 def against_peers(plan: Plan) -> Iterator[Record]:
@@ -45,7 +48,19 @@ def against_peers(plan: Plan) -> Iterator[Record]:
             to_beat = ours.seconds if C in TARGET_CS and not ours.is_capped else 0.0
             for peer, attempt in peers.items():
                 if C in PEERS[peer].Cs:
-                    yield race.judge(peer, attempt(race.task, plan.peer_cap(peer, to_beat)))
+                    yield race.judge(peer, attempt(race.task, plan.peer_cap(PEERS[peer], to_beat)))
+
+
+def wide(plan: Plan) -> Iterator[Record]:
+    for name, C in plan.wide_cases:
+        problem = build_wide(name, plan.data)
+        race = Race(problem, C, TOL, plan.our_cap)
+        ours = contestants.ours(race.task, plan.our_cap, fewest_runs=plan.n_rounds)
+        yield race.judge(OURS, ours)
+        for peer, attempt in _peers_for(problem, plan).items():
+            if peer in WIDE_PEERS:
+                cap = plan.peer_cap(WIDE_PEERS[peer], ours.seconds)
+                yield race.judge(peer, attempt(race.task, cap))
 
 
 def against_cvxpy(plan: Plan) -> Iterator[Record]:
@@ -74,7 +89,7 @@ def scaling(plan: Plan) -> Iterator[Record]:
         product = measure(partial(np.matmul, problem.features, ours.theta), fewest_runs=3).seconds
         yield {**race.judge(OURS, ours), "product_seconds": product}
         if "L-BFGS-B" in plan.peers:
-            peer_cap = plan.peer_cap("L-BFGS-B", ours.seconds)
+            peer_cap = plan.peer_cap(PEERS["L-BFGS-B"], ours.seconds)
             yield race.judge("L-BFGS-B", contestants.lbfgsb(race.task, peer_cap))
 
 
@@ -97,7 +112,12 @@ def memory(plan: Plan) -> Iterator[Record]:
 def path(plan: Plan) -> Iterator[Record]:
     for name in plan.problems:
         if name not in NO_PATH:
-            yield _time_path(build(name, plan.data), plan.n_rounds)
+            yield _time_path(build(name, plan.data), _PATH_CS, plan.n_rounds)
+
+
+def wide_path(plan: Plan) -> Iterator[Record]:
+    for name in plan.wide_paths:
+        yield _time_path(build_wide(name, plan.data), _WIDE_PATH_CS, plan.n_rounds)
 
 
 def startup(plan: Plan) -> Iterator[Record]:
@@ -106,10 +126,13 @@ def startup(plan: Plan) -> Iterator[Record]:
 
 SECTIONS = {
     "peers": against_peers,
+    "wide": wide,
+    "methods": against_each_method,
     "cvxpy": against_cvxpy,
     "scaling": scaling,
     "memory": memory,
     "path": path,
+    "wide-path": wide_path,
     "startup": startup,
 }
 
@@ -129,16 +152,16 @@ def _peers_for(problem: Problem, plan: Plan) -> dict[str, Contestant]:
     }
 
 
-def _time_path(problem: Problem, n_rounds: int) -> Record:
+def _time_path(problem: Problem, Cs: Floats, n_rounds: int) -> Record:
     def solve_all() -> list[solver.Solution]:
         with warnings.catch_warnings(action="ignore", category=solver.ConvergenceWarning):
             return solver.solve_path(
-                problem.features, problem.losses, _PATH_CS, predictions=problem.predictions
+                problem.features, problem.losses, Cs, predictions=problem.predictions
             )
 
     solve_all()  # Compiles.
     # The slowest C is found first and then timed afresh: a maximum of noisy times is biased.
-    singles = measure_in_turns([partial(solve, problem, C) for C in _PATH_CS], n_rounds)
+    singles = measure_in_turns([partial(solve, problem, C) for C in Cs], n_rounds)
     slowest = max(singles, key=lambda timing: timing.seconds).value
     single, whole = measure_in_turns([partial(solve, problem, slowest.C), solve_all], n_rounds)
     is_accurate = all(

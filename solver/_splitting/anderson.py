@@ -29,8 +29,7 @@ class Anderson:
         self._last: tuple[Floats, Floats, float] | None = None
 
     def next_point(self, point: Floats, move: Floats) -> Floats:
-        end: Floats = point + move
-        move = move * self._roots
+        end, move = point + move, move * self._roots
         length = math.sqrt(dot(move, move))
         last, self._last = self._last, (end, move, length)
         if last is None:
@@ -46,5 +45,6 @@ class Anderson:
         changes, gram = self._move_changes[:size], self._gram[:size, :size]
         gram[row] = gram[:, row] = [dot(change, changes[row]) for change in changes]
         gram[row, row] += _DAMPING * (gram[row, row] + length**2)
-        overlaps: Floats = np.array([dot(change, move) for change in changes])
-        return end - mix(np.linalg.solve(gram, overlaps), self._end_changes)
+        overlaps = [dot(change, move) for change in changes]
+        shares = np.asarray(np.linalg.solve(gram, overlaps), np.float64)
+        return np.subtract(end, mix(shares, self._end_changes))

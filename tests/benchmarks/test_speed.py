@@ -17,6 +17,7 @@ from benchmarks.speed.problems import Problem, build, gaussian
 from benchmarks.speed.race import OURS, FalseCertificateError, Race
 from benchmarks.speed.report import report
 from benchmarks.speed.results import Results
+from benchmarks.speed.wide import build_wide
 
 NO_CAP = 3600.0
 needs_fork = pytest.mark.skipif(
@@ -126,6 +127,35 @@ def test_a_run_that_falls_short_is_a_bound(tmp_path, ours, dlib, seconds, figure
     assert measured.startswith(figure)
     assert judged.startswith(verdict)
     assert f"| {figure}" in report(results).partition("Against the peers")[2]
+
+
+def test_the_choice_is_judged_against_the_faster_method_that_finished(tmp_path):
+    results = Results(tmp_path / "results.json")
+    case = {"problem": "banking-text-1000", "C": 1e-5, "outcome": "reached"}
+    results.add("methods", {**case, "contestant": OURS, "seconds": 2})
+    results.add("methods", {**case, "contestant": "splitting", "seconds": 1})
+    results.add("methods", {**case, "contestant": "bundle", "seconds": 20, "outcome": "capped"})
+    rows = {measure: rest for measure, _, *rest in targets.target_rows(results)}
+    where = "(banking-text-1000, C = 1e-05)"
+    assert rows["`auto` over the faster method, worst case"] == [f"2.00 {where}", "**missed**"]
+    assert rows["Banking77: speed-up over the bundle, worst case"] == [f"≥ 10.0 {where}", "met"]
+
+
+def test_the_logged_problems_use_only_unseen_rows_or_are_skipped(tmp_path, capsys):
+    options = ["--data", str(tmp_path), "--output", str(tmp_path), "--sections", "wide-path"]
+    with pytest.raises(SystemExit, match="holds no results"):
+        main(options)
+    assert "the logs are skipped" in capsys.readouterr().err
+
+    rng, seen = np.random.default_rng(0), np.arange(40) < 10
+    log = {"embeddings": rng.normal(size=(40, 3)), "logits": np.tile([1, 0], (40, 1))}
+    (tmp_path / "logs").mkdir()
+    texts = np.where(seen, "seen", "new card")
+    np.savez(tmp_path / "logs" / "banking77.npz", trained_on=seen, y=seen, text=texts, **log)
+    labels, text = (build_wide(f"banking-{kind}-30", tmp_path) for kind in ("labels", "text"))
+    assert (labels.features.mean(), labels.features.std()) == pytest.approx((0, 1))
+    assert text.features.shape == (30, 3)
+    assert not labels.losses.any()
 
 
 def test_the_peak_counts_memory_that_was_freed():

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 from solver import ConvergenceWarning, solve, solve_path
-from solver._splitting import cholesky, iteration, shape
+from solver._splitting import cholesky, iteration, method, shape
 from tests import naive, problems
 from tests.test_solve_certificate import DISTORTIONS, ROWS
 
@@ -87,13 +87,14 @@ def test_the_certificate_is_for_the_features_as_stored(convert):
     assert_agree(split(stored, losses, 1e-2, tol=1e-9), exact)
 
 
-def test_a_float32_copy_that_loses_the_answer_is_replaced(monkeypatch):
-    features, losses = problems.ordinary(80, 6)
-    features += 1e4 * np.sin(np.arange(80))[:, None]
+@pytest.mark.parametrize(("size", "tol"), [(1.0, 1e-11), (1e40, 1e-4)])
+def test_a_float32_copy_that_loses_the_answer_is_replaced(size, tol, monkeypatch):
+    features, losses = problems.ordinary(40, 20)
+    monkeypatch.setattr(method, "_TIGHTEST_TOL_IN_FLOAT32", 0)
     grams = count_calls(monkeypatch, cholesky, "add_gram")
-    solution = split(features, losses, 1.0, tol=1e-6)
+    solution = split(features * size, losses, 0.1 * size**2, tol=tol)
     assert len(grams) == 2
-    assert_agree(solution, solve(features, losses, 1.0, method="bundle"))
+    assert_agree(solution, solve(features, losses, 0.1, method="bundle"))
 
 
 def test_repeated_sparse_entries_are_summed_and_left_in_place():
