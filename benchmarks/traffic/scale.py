@@ -15,7 +15,7 @@ def scale_lines(samples: int) -> Iterator[list[str]]:
     u = rng.random(n_rows)
     rows = (u, rng.random(n_rows) < quartic(u))
     groups, by = (rng.integers(max(n_rows // size, 1), size=n_rows) for size in (10, 1000))
-    terms = {"risk": 0.05, "confidence": 0.95}
+    terms = {"risk": 0.1, "confidence": 0.95}
     rule = selective.rule_for_risk(*rows, **terms)
     rules = selective.rules_for_risk(*rows, by=by, **terms)
     scores = {"u": u, "noisy": u + rng.normal(0, 0.2, n_rows)}
@@ -35,6 +35,6 @@ def scale_lines(samples: int) -> Iterator[list[str]]:
         ),
     }
     seconds = {name: timeit.timeit(call, number=1) for name, call in calls.items()}
-    yield [f"{n_rows:,} rows; groups of 10, segments of 1,000", "seconds", "sorts"]
+    yield [f"{n_rows:,} rows; groups of 10, segments of 1,000", "seconds", "in sorts"]
     for name, spent in seconds.items():
-        yield [name, f"{spent:.2f}", f"{spent / seconds['`np.argsort`']:.0f}"]
+        yield [name, f"{spent:.2f}", f"{spent / seconds['`np.argsort`']:.1f}"]

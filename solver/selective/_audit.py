@@ -49,12 +49,13 @@ def audit(
     uncertainty : array-like of shape (n,)
         The scores of all rows since calibration, accepted or not, from the oldest on.
     losses : array-like of shape (n,), optional
-        NaN or None where nobody labelled the row. Which rows get a label must not depend on
-        their outcome: complaints are no sample.
+        NaN or None where nobody labelled the row. Every accepted row must have the same
+        chance of a label, whatever its score and outcome: complaints are no sample.
     by : array-like of shape (n,), optional
         Each row's segment, for a `RuleSet`.
     groups : array-like of shape (n,), optional
-        One label for each row, if rows are not independent. A group is one piece of evidence.
+        One label for each row, if rows are not independent. A group is one piece of evidence,
+        and should enter the log whole.
 
     Returns
     -------
@@ -127,9 +128,8 @@ class _Terms:
         """Audit one rule. Each alarm may spend its share of 1 - confidence."""
         if certificate is None or certificate.n_accepted == 0:
             return self.report(log, certificate, None, None, {})
-        alarm_row = self.risk_alarm(
-            log, np.full(len(log.rows), self.bound(certificate)), risk_share
-        )
+        bound = self.bound(certificate)
+        alarm_row = self.risk_alarm(log, bound, bound, risk_share)
         shift_row = _coverage_alarm(certificate, log, coverage_share * (1 - self.confidence))
         return self.report(log, certificate, alarm_row, shift_row, {})
 
@@ -142,10 +142,12 @@ class _Terms:
     def unit(self, losses: Any) -> Any:
         return losses if self.losses is None else self.losses.to_unit(losses)
 
-    def risk_alarm(self, log: Log, bounds: Floats, share: float, least: float = 1.0) -> int | None:
-        """Test that the mean of loss / bound is at most 1. `least` bounds the bounds from below."""
+    def risk_alarm(
+        self, log: Log, bounds: Floats | float, least: float, share: float
+    ) -> int | None:
+        """Test that the mean of loss / bound is at most 1, with stakes for the least bound."""
         ratios = log.stream(self.unit(log.losses) / bounds, log.judged)
-        return first_alarm(ratios, min(least, bounds.min()), share * (1 - self.confidence))
+        return first_alarm(ratios, least, share * (1 - self.confidence))
 
     def report(
         self,
@@ -203,7 +205,7 @@ def _audit_segments(rules: RuleSet, log: Log, by: LabelsLike, grouped: bool) -> 
     }
     bounds = np.array([terms.bound(certificates.get(name)) for name in names])[codes]
     least = min(map(terms.bound, certificates.values()))
-    pooled = terms.risk_alarm(log, bounds, 1 / 2, least) if terms.is_certified else None
+    pooled = terms.risk_alarm(log, bounds, least, 1 / 2) if terms.is_certified else None
     alarm_row = _earliest(pooled, *(its.alarm_row for its in segments.values()))
     shift_row = _earliest(*(its.coverage_alarm_row for its in segments.values()))
     return terms.report(log, None, alarm_row, shift_row, segments)

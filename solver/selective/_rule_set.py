@@ -113,7 +113,7 @@ class RuleSet:
     def __str__(self) -> str:
         certificates = [rule.certificate for rule in self.rules.values() if rule.certificate]
         if len(certificates) < len(self.rules):
-            lines = [[str(name), f"{rule.threshold:.4g}"] for name, rule in self.rules.items()]
+            lines = [[str(name), f"{rule.threshold:.7g}"] for name, rule in self.rules.items()]
             return f"Rules by segment, with no guarantee.\n{table(['segment', 'threshold'], lines)}"
         unit = "groups" if certificates[0].grouped else "rows"
         header = ["segment", unit, "accepted", "observed risk", "target", "threshold", ""]
@@ -138,7 +138,7 @@ class RuleSet:
             percent(certificate.n_accepted / max(certificate.n_rows, 1)),
             risk_text(certificate.observed_risk, is_rate(certificate)),
             risk_text(certificate.risk, is_rate(certificate), exact=True),
-            f"{self.rules[segment].threshold:.4g}",
+            f"{self.rules[segment].threshold:.7g}",
             note,
         ]
 

@@ -163,4 +163,4 @@ def _reason(rules: RuleSet, name: Any) -> str:
     size = f"{name!r} has {certificate.n_rows:,} {'groups' if certificate.grouped else 'rows'}"
     if name in rules.rows_needed:
         return f"{size} and needs at least {rules.rows_needed[name]:,} without an error"
-    return f"{size} and too many errors for risk={certificate.risk:g}"
+    return f"{size}, with too many errors to certify risk={certificate.risk:g}"

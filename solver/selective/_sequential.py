@@ -36,9 +36,10 @@ class Stream(NamedTuple):
 
 
 def first_alarm(ratios: Stream, bound: float, level: float) -> int | None:
-    """Return the row at which "the mean is at most `bound`" is first refuted, if it ever is.
+    """Return the row at which "the mean ratio is at most 1" is first refuted, if it ever is.
 
-    The stream's values are numbers in [0, 1] divided by the bound, or by larger ones of their own.
+    A ratio is a number in [0, 1] divided by a limit, which is at least `bound`. That only chooses
+    the stakes, and must not depend on the log.
     """
     alarms = np.flatnonzero(wealth(ratios.totals - ratios.weights, bound) >= 1 / level)
     return int(ratios.rows[alarms[0]]) if len(alarms) else None

@@ -1,6 +1,9 @@
 """What the calling program has set up, or has got wrong, is met with a clear answer."""
 
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -72,3 +75,20 @@ def test_a_score_that_is_merely_too_weak_is_not(scores):
 def test_only_scores_within_rounding_of_the_threshold_are_moved_onto_it():
     scores = np.array([0.3 - 1e-16, 0.1 + 0.2, 0.3 + 1e-9, np.inf])
     assert snap_to_threshold(scores, 0.3).tolist() == [0.3, 0.3, 0.3 + 1e-9, np.inf]
+
+
+SERVER = """
+import sys
+sys.modules.update(scipy=None, numba=None, cvxpy=None)
+from solver.selective import Rule, RuleSet
+rule, rules = Rule.load(sys.argv[1]), RuleSet.load(sys.argv[2])
+print(rule.certificate, rules, rule.accept([0, 900]), rules.accept([0, 0], ["a", "b"]))
+"""
+
+
+def test_certified_rules_load_print_and_decide_with_numpy_alone():
+    here = Path(__file__).parent
+    saved = [here / "rule_version_2.json", here / "rule_set_version_1.json"]
+    output = subprocess.check_output([sys.executable, "-c", SERVER, *saved], cwd=here.parents[1])
+    assert output.startswith(b"Certified: a selective risk of at most 2%")
+    assert output.strip().endswith(b"[ True False] [ True False]")

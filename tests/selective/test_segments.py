@@ -46,7 +46,7 @@ def test_the_stated_need_is_enough():
 
 def test_a_hopeless_segment_keeps_its_part_of_the_level():
     scores, errors, by = traffic({0: 2000, 1: 2000})
-    with pytest.warns(UnmetTargetWarning, match="1 has 2,000 rows and too many errors"):
+    with pytest.warns(UnmetTargetWarning, match="1 has 2,000 rows, with too many errors"):
         rules = rules_for_risk(scores, errors | (by == 1), 0.02, by=by, confidence=0.95)
     assert [c.level for c in certificates(rules)] == pytest.approx([0.025, 0.025])
 
