@@ -1,5 +1,6 @@
 """The same problem solved by cvxpy, as an independent check. Shares no numerics with `solve`."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -38,7 +39,7 @@ def solve_reference(
     l1: PerColumn = 0.0,
     bounds: Bounds | None = None,
     solver: str = "CLARABEL",
-    solver_options: dict[str, object] | None = None,
+    solver_options: Mapping[str, object] | None = None,
 ) -> Solution:
     """Solve a small problem with cvxpy, as an independent check of `solve`.
 
@@ -139,12 +140,12 @@ def _made_exact(model: ExplicitModel, theta: Floats, dual_theta: Floats) -> Floa
     return theta
 
 
-def _backend_options(solver: str, options: dict[str, Any] | None) -> dict[str, Any]:
+def _backend_options(solver: str, options: Mapping[str, Any] | None) -> dict[str, Any]:
     import cvxpy as cp
 
     if not isinstance(solver, str) or solver.upper() not in cp.installed_solvers():
         raise ValueError(f"solver must be one of {cp.installed_solvers()}, got {solver!r}")
-    if not isinstance(options, dict | None):
+    if not isinstance(options, Mapping | None):
         raise TypeError(f"solver_options must be a dict, got {type(options).__name__}")
     return {**_TIGHT_OPTIONS.get(solver.upper(), {}), **(options or {})}
 

@@ -13,6 +13,9 @@ _MOST_ROUNDS = 10
 # A wrong face is kept while the model's own gap is at most this many of the QP's tolerances.
 _STALE_FACE = 200
 _SEARCH_STEPS = 30
+# Fading weights are set to zero once that moves the objective by at most this share of what the
+# step may gain.
+_NEGLIGIBLE = 0.1
 
 
 class Model:
@@ -32,6 +35,10 @@ class Model:
     def minimizer(self) -> Floats:
         """The minimizer of the model that `best_plane` last solved."""
         return self.planes.minimizer(self.regularizer.C)
+
+    def tidy(self, theta: Floats, gain: float) -> Floats:
+        """A trial point with the weights switched off that are as good as off."""
+        return theta
 
 
 class KinkedModel(Model):
@@ -73,6 +80,15 @@ class KinkedModel(Model):
 
     def minimizer(self) -> Floats:
         return self._minimizer
+
+    def tidy(self, theta: Floats, gain: float) -> Floats:
+        """Steps that go part of the way to the model's zeros would never reach them."""
+        l1 = self.regularizer.l1
+        fading = np.flatnonzero((self._minimizer == 0) & (theta != 0) & (l1 > 0))
+        effects = (l1[fading] + self.planes.steepest(fading)) * np.abs(theta[fading])
+        tidied = theta.copy()
+        tidied[fading[effects * len(fading) <= _NEGLIGIBLE * gain]] = 0.0
+        return tidied
 
     def _is_solved(self, face: Face, mixture: Plane, tolerance: float) -> bool:
         """Whether the face was right, or the model at its minimizer is close to the bound."""

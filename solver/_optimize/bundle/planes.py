@@ -104,6 +104,10 @@ class Planes:
         intercept, error = weights @ self._intercepts[:count], weights @ self._errors[:count]
         return Plane(mix(weights, self._slopes), float(intercept), float(error))
 
+    def steepest(self, entries: NDArray[np.intp]) -> Floats:
+        """The largest size of some entries of the slope, among the planes."""
+        return np.asarray(np.abs(self._slopes[: self._count, entries]).max(axis=0, initial=0.0))
+
     def highest_at(self, theta: Floats) -> float:
         heights = np.einsum("ij,j->i", self._slopes[: self._count], theta)
         return float((heights + self._intercepts[: self._count]).max())

@@ -5,14 +5,13 @@ import numpy as np
 from solver._base.checks import Floats
 from solver._optimize.bundle.quadratic import KinkedQuadratic
 from solver._optimize.bundle.quasi_newton import Line, QuasiNewton
+from solver._optimize.bundle.secant import SecantHessian
 from solver._optimize.point import CutPoint
 from solver._optimize.regularizer import Face, KinkedRegularizer
 from solver._optimize.serial import dot
 
-# The pairs may lengthen the step this many times. Beyond that, the edges have probably bent it.
-_MOST_STRETCH = 4
-# A step that was mostly in weights that are now held says little about the free ones.
-_LEAST_FREE_SHARE = 0.5
+# The work of a direction grows with the square of this, and older steps add little.
+_MOST_SECANTS = 32
 
 
 class BentLine(Line):
@@ -37,35 +36,37 @@ class BentLine(Line):
 
 
 class ProjectedQuasiNewton(QuasiNewton):
-    """Minimizes the Hessian's quadratic with the l1 term and the bounds, which gives a face. The
-    pairs then correct the step of the weights that are free on it."""
+    """Aims at the minimizer of a quadratic model, with the l1 term and within the bounds.
+
+    The pairs only set the scale of a measured Hessian, since correcting it by them saved no calls.
+    Where none can be measured, they are the Hessian.
+    """
 
     _regularizer: KinkedRegularizer
 
     def line(self, point: CutPoint) -> Line:
         self._renew_hessian(point.theta)
-        if not self._order:
-            self._scale = 1.0
-        quadratic = self._quadratic(point)
-        line = BentLine(point, *quadratic.minimize(), self._regularizer)
+        if self._curvature is None and (secants := self._secants()):
+            self._hessian, self._scale = SecantHessian(secants), 1.0
         if self._order:
-            return self._corrected(line, quadratic)
+            return self._line_to_minimizer(point)
+        self._scale = 1.0
+        line = self._line_to_minimizer(point)
         self._guess_scale(point, -line.slope)
-        if self._scale == 1:
-            return line
+        return line if self._scale == 1 else self._line_to_minimizer(point)
+
+    def _line_to_minimizer(self, point: CutPoint) -> BentLine:
         return BentLine(point, *self._quadratic(point).minimize(), self._regularizer)
 
-    def _corrected(self, line: BentLine, quadratic: KinkedQuadratic) -> BentLine:
-        face, count = line.face, len(self._order)
-        steps, changes = self._steps[:count] * face.is_free, self._changes[:count] * face.is_free
-        products = np.einsum("ij,ij->i", steps, changes)
-        is_telling = products * self._inverse_products[:count] > _LEAST_FREE_SHARE
-        factors = np.where(is_telling, 1 / products, 0.0)
-        base, pull = quadratic.pull_on(face)
-        move = self._correct(quadratic.inverse_on(face), pull, steps, changes, factors)
-        corrected = BentLine(line.start, face.clip(base + move), face, self._regularizer)
-        curvature = dot(corrected.direction, quadratic.matvec(corrected.direction))
-        return corrected if curvature < -_MOST_STRETCH * corrected.slope else line
+    def _secants(self) -> list[tuple[Floats, Floats]]:
+        """Recent steps, each with the change in the risk's own slope, unless that is noise."""
+        secants = []
+        for row in self._order[-_MOST_SECANTS:]:
+            step = self._steps[row]
+            change = self._changes[row] - self._regularizer.stiffness * step
+            if dot(step, change) * self._inverse_products[row] > 1e-6:
+                secants.append((step, change))
+        return secants
 
     def _quadratic(self, point: CutPoint) -> KinkedQuadratic:
         return KinkedQuadratic(point, self._regularizer, self._hessian, self._scale)

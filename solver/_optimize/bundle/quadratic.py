@@ -34,7 +34,6 @@ class KinkedQuadratic:
     ) -> None:
         self._point, self._regularizer = point, regularizer
         self._hessian, self._scale = hessian, scale
-        self._factored: tuple[Face, LinearMap] | None = None
 
     def minimize(self) -> tuple[Floats, Face]:
         """Return a point near the minimizer, and a face that holds it."""
@@ -46,11 +45,11 @@ class KinkedQuadratic:
         # Near the optimum the point's own face is right. Elsewhere guessing faces can cycle, above
         # all with collinear columns, so ADMM finds a good one first.
         pull = -regularizer.shortest_subgradient(theta, self._point.gradient)
-        found, is_minimum = self._try_faces(regularizer.face(theta, pull), 1)
+        found, is_minimum = self._try_faces(regularizer.face(theta, pull), 1, self._hessian)
         if not is_minimum:
             end = self._admm(min(theta, found[0][0], key=self._change), self._hessian)
             found.append((end, regularizer.face(end)))
-            found += self._try_faces(found[-1][1], _MOST_FACES)[0]
+            found += self._try_faces(found[-1][1], _MOST_FACES, self._hessian)[0]
         return min(found, key=lambda candidate: self._change(candidate[0]))
 
     def matvec(self, vector: Floats) -> Floats:
@@ -59,37 +58,28 @@ class KinkedQuadratic:
             product += self._hessian.matvec(vector)
         return product / self._scale
 
-    def pull_on(self, face: Face) -> tuple[Floats, Floats]:
-        """The point with its held weights in place, and there the force on the free ones."""
-        base = np.where(face.is_free, self._point.theta, face.low)
-        return base, -(self._gradient(base) + face.tilt) * face.is_free
+    def _solve_on(self, face: Face, hessian: Hessian) -> Floats:
+        """The minimizer with the held weights in place, and no limit on the free ones."""
+        stiffness, is_free = self._regularizer.stiffness, face.is_free
+        base = np.where(is_free, self._point.theta, face.low)
+        pull = -(self._gradient(base) + face.tilt)
+        inverse = hessian.inverse(np.where(is_free, stiffness, _RIGID * np.max(stiffness)))
 
-    def inverse_on(self, face: Face) -> LinearMap:
-        """The inverse of the free weights' curvature."""
-        if self._factored is None or self._factored[0] is not face:
-            self._factored = None  # Frees its memory first.
-            self._factored = face, self._factor(face)
-        return self._factored[1]
+        def inverse_on_face(vector: Floats) -> Floats:
+            return inverse(vector * is_free) * is_free * self._scale
 
-    def _factor(self, face: Face) -> LinearMap:
-        stiffness, hessian = self._regularizer.stiffness, self._hessian
-        factors = self._scale * face.is_free
-        if hessian is None:
-            return lambda vector: vector / stiffness * factors
-        inverse = hessian.inverse(np.where(face.is_free, stiffness, _RIGID * np.max(stiffness)))
         if hessian.has_exact_inverse:
-            return lambda vector: inverse(vector) * factors
-        return lambda vector: _conjugate_gradients(
-            self.matvec, lambda residual: inverse(residual * face.is_free) * factors, vector
-        )
+            return base + inverse_on_face(pull)
+        return base + _conjugate_gradients(self.matvec, inverse_on_face, pull)
 
-    def _try_faces(self, face: Face, count: int) -> tuple[list[tuple[Floats, Face]], bool]:
+    def _try_faces(
+        self, face: Face, count: int, hessian: Hessian
+    ) -> tuple[list[tuple[Floats, Face]], bool]:
         """Solve on a face, hold the weights that pass an edge, free those that are pulled away from
         one, and repeat. Returns what each face gave, and whether the last was the right one."""
         found = []
         for _ in range(count):
-            base, pull = self.pull_on(face)
-            aim = base + self.inverse_on(face)(pull)
+            aim = self._solve_on(face, hessian)
             found.append((end := face.clip(aim), face))
             pull = -self._regularizer.shortest_subgradient(end, self._gradient(aim)) * ~face.is_free
             if face.equals(face := self._regularizer.face(end, pull)):

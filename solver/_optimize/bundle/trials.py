@@ -50,7 +50,9 @@ def damped_points(model: Model, certificate: Certificate) -> Trials:
     while True:
         best = certificate.best
         direction = model.minimizer() - best.theta
-        point = yield from _within_range(best.theta + damping * direction, certificate)
+        gain = damping * min(certificate.gap, best.magnitude)
+        theta = model.tidy(best.theta + damping * direction, gain)
+        point = yield from _within_range(theta, certificate)
         if certificate.best is best:
             damping = max(_LEAST_DAMPING, 0.8 * damping)
         elif _descends(point, direction, certificate):
