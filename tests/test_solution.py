@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -163,3 +164,33 @@ def test_a_failed_save_keeps_the_old_file(plain, failure, tmp_path, monkeypatch)
 def test_a_missing_folder_is_named(plain, tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent.*score\.json"):
         plain.save(tmp_path / "absent" / "score.json")
+
+
+@pytest.mark.parametrize("width", [3, 70, 9000])
+def test_a_row_scores_the_same_bits_in_any_batch_and_layout(width):
+    features, losses = problems.ordinary(20, width)
+    solution = solve(features, losses, 1e3, predictions=PREDICTIONS[:20])
+    scores = solution.uncertainty(features, PREDICTIONS[:20])
+    assert_array_equal(solution.uncertainty(np.asfortranarray(features), PREDICTIONS[:20]), scores)
+    for row in range(20):
+        assert solution.uncertainty(features[[row]], PREDICTIONS[[row]]) == scores[row]
+
+
+def test_real_numbers_as_predictions_are_explained():
+    with pytest.warns(UserWarning, match="predictions must be labels.*scores inf"):
+        solution = solve(FEATURES, LOSSES, 1.0, predictions=FEATURES[:, 0])
+    with pytest.warns(UserWarning, match="another type or precision"):
+        scores = solution.uncertainty(FEATURES, FEATURES[:, 0].astype(np.float32))
+    assert np.isinf(scores).all()
+
+
+@pytest.mark.parametrize(
+    ("table", "names"),
+    [(pd.DataFrame, [7, 8, 9]), (lambda columns: pa.table(columns), ["a", "b", "c"])],
+    ids=["integer names", "arrow"],
+)
+def test_swapped_columns_are_refused_in_any_table(table, names, tmp_path):
+    columns = dict(zip(names, FEATURES.T, strict=True))
+    solution = assert_round_trip(solve(table(columns), LOSSES, 1.0), tmp_path / "score.json")
+    with pytest.raises(ValueError, match="order differs"):
+        solution.uncertainty(table(dict(reversed(columns.items()))))

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from solver import solve
-from tests import naive
+from solver._risk.oracle import SeleOracle
+from tests import naive, problems
 
 ROWS = 8
 PARTS = np.arange(ROWS) % 2
@@ -44,3 +45,37 @@ def test_no_exit_gives_a_false_certificate(name):
             assert solution.lower_bound <= min(exact) + rounding, (seed, run)
             if solution.converged:
                 assert objective - min(exact) <= run["tol"] * objective + rounding, (seed, run)
+
+
+@pytest.mark.filterwarnings("ignore::solver.ConvergenceWarning")
+@pytest.mark.parametrize("name", DISTORTIONS)
+def test_nor_does_any_option(name):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        plain, losses = rng.normal(size=(ROWS, 2)), rng.choice([0, 1, 0.3], ROWS)
+        features, options = DISTORTIONS[name](plain, 10 ** rng.uniform(0, 12))
+        names = rng.choice(["offset", "shared_weights", "penalty", "l1", "bounds"], 3)
+        options |= problems.richer_options(names, ROWS, 2, seed)
+        if "offset" in options:
+            options["offset"] *= 10 ** rng.uniform(0, 12 * (seed % 2))
+        C = 10 ** rng.uniform(-6, 1)
+        solutions = [solve(features, losses, C, **options, **run) for run in RUNS]
+        exact = [naive.exact_objective(s.theta, features, losses, C, **options) for s in solutions]
+        for solution, objective in zip(solutions, exact, strict=True):
+            rounding = 1e-13 * max(objective, 1)
+            assert solution.lower_bound <= min(exact) + rounding, seed
+            assert solution.objective >= objective - rounding, seed
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "textbook"}, {"l1": 0.01}], ids=str)
+@pytest.mark.parametrize("lift", [0.05, 1e-8])
+def test_planes_above_the_risk_raise_and_certify_nothing(monkeypatch, lift, options):
+    honest = SeleOracle.plain_cut
+
+    def lifted(oracle, theta):
+        cut = honest(oracle, theta)
+        return cut._replace(intercept=cut.intercept + lift)
+
+    monkeypatch.setattr(SeleOracle, "plain_cut", lifted)
+    with pytest.raises(RuntimeError, match=r"Internal error.*lower bound .* exceeds the objective"):
+        solve(*problems.ordinary(300), 1e-3, tol=0, **options)

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from solver import SeleRisk
+from solver._base.threads import Threads
+from solver._risk.problem import Problem, RiskArguments
 from tests import naive, problems
 
 
@@ -161,3 +163,15 @@ def test_overflowing_scores_are_an_error_and_leave_the_risk_usable(names):
         risk(np.full(risk.dimension, 1e308))
     theta = np.ones(risk.dimension)
     assert_same(risk(theta), naive.risk(theta, features * 10, losses, **options))
+
+
+def test_the_oracle_is_not_fooled_by_a_theta_that_changes_in_place():
+    features, losses = problems.ordinary()
+    oracle = Problem.check(RiskArguments(features, losses)).build_oracle(Threads(1))
+    theta = np.array([1.0, -2.0, 0.5, 3.0])
+    first = oracle.cut(theta)
+    theta *= -1
+    assert oracle.cut(theta).value == pytest.approx(naive.risk(theta, features, losses)[0])
+    assert (first.theta == -theta).all()
+    theta *= 2
+    assert oracle.value(theta) == pytest.approx(naive.risk(theta, features, losses)[0])
