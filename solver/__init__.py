@@ -33,13 +33,14 @@ _HOMES = {
     "solve_path": "solver._api.solve",
     "solve_reference": "solver._api.reference",
 }
-_SUBMODULES = ("benchmark", "integrations", "selective")
+_SUBMODULES = ("benchmark", "guard", "integrations", "selective")
 # `dir` leaves these out, since `help` imports all that it lists, and fails on a missing extra.
 _SUBMODULES_WITH_EXTRAS = ("estimators", "plot")
 
 if TYPE_CHECKING:
     from solver import benchmark as benchmark
     from solver import estimators as estimators
+    from solver import guard as guard
     from solver import integrations as integrations
     from solver import plot as plot
     from solver import selective as selective

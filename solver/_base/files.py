@@ -46,6 +46,3 @@ def as_path(path: FilePath) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a string or a path, got {type(path).__name__}")
     return Path(path)
-
-
-_as_path = as_path

@@ -133,7 +133,7 @@ class Neighbours:
         weights = np.exp(np.maximum(products, _LEAST_LOG_WEIGHT, out=products), out=products)
         totals = np.add.reduceat(weights, self.starts, axis=1).astype(np.float64)
         if self.shares is None:
-            support, dissent = totals[own], 0.0
+            support, dissent = totals[own], np.zeros(len(totals))
         else:
             support = np.add.reduceat(weights * self.shares, self.starts, axis=1)[own].astype(float)
             dissent = np.add.reduceat(weights * (1 - self.shares), self.starts, axis=1)[own]
@@ -215,7 +215,7 @@ def _directions(embeddings: NDArray[Any], centre: Floats) -> Singles:
     norms = np.sqrt(np.square(rows).sum(axis=1, keepdims=True))
     # Squares of tinier numbers lose their digits, and the result could then be too long.
     rows *= _length(len(centre)) / np.maximum(norms, 1e-140)
-    return np.rint(rows, out=rows).astype(np.float32)
+    return np.asarray(np.rint(rows, out=rows), dtype=np.float32)
 
 
 def _length(n_columns: int) -> float:
