@@ -19,6 +19,7 @@ from sklearn.linear_model import LogisticRegression
 import solver
 from solver import plot
 from solver.estimators import SelectiveClassifier, UncertaintyRanker
+from solver.guard import Guard
 from solver.integrations.boosting import lightgbm_aurc, sele_objective, xgboost_aurc
 from solver.selective import aurc, rule_for_risk
 
@@ -41,6 +42,7 @@ def check_solver(folder: Path) -> None:
     solution = solver.solve(X, LOSSES, 0.01)
     for features in (sparse.csr_array(X), *TABLES):
         assert_agree(solver.solve(features, LOSSES, 0.01), solution)
+    assert_agree(solver.solve(X, LOSSES, 0.01, method="splitting"), solution)
     few = (X[:40], LOSSES[:40], 0.01)
     assert_agree(solver.solve_reference(*few), solver.solve(*few))
     with Client(processes=False, dashboard_address=None):
@@ -64,6 +66,14 @@ def check_estimators(folder: Path) -> None:
         assert model.losses(X, LOSSES)[model.accept(X)].mean() < model.losses(X, LOSSES).mean()
 
 
+def check_guard(folder: Path) -> None:
+    embeddings = rng.normal(size=(3000, 4))
+    log = {"logits": 3 * embeddings[:, :2], "embeddings": pl.Series(embeddings)}
+    labels = (log["logits"] + rng.gumbel(size=(3000, 2))).argmax(axis=1)
+    Guard.fit(labels=labels, risk=0.05, **log).save(folder / "guard")
+    assert 0.3 < Guard.load(folder / "guard").decide(**log).accepted.mean() < 1
+
+
 def check_boosting(folder: Path) -> None:
     settings = {"objective": sele_objective, "verbose": -1}
     data = lightgbm.Dataset(X, LOSSES)
@@ -82,6 +92,6 @@ if __name__ == "__main__":
     # LightGBM 4.6 invents names for an array's columns, and then misses them.
     warnings.filterwarnings("ignore", "X does not have valid feature names, but LGBM")
     with tempfile.TemporaryDirectory() as scratch:
-        for check in (check_solver, check_estimators, check_boosting):
+        for check in (check_solver, check_estimators, check_guard, check_boosting):
             check(Path(scratch))
             print(f"lowest versions: {check.__name__} passed")
