@@ -1,18 +1,22 @@
 """Choosing the regularization of a SELE score on validation rows."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from solver._api.arguments import RegularizerArguments
+from solver._api.path import lazy_path
 from solver._api.solution import Solution
 from solver._api.solve import solve
 from solver._base.checks import Floats
 from solver._base.labels import Codes
 from solver._learning.folds import RowIndices, Split
 from solver._learning.progress import track
+from solver._optimize.settings import Settings
+from solver._risk.problem import RiskArguments
 from solver.selective import aurc
 
 # In units of the mean loss, since scaling the losses and C together changes nothing.
@@ -43,11 +47,8 @@ class RankingRows:
         return {name: values for name, values in named.items() if values is not None}
 
     def aurc_of(self, solution: Solution) -> float:
-        given = self.arguments()
-        offset = {name: given[name] for name in given.keys() & {"offset"}}
-        weights = {name: given[name] for name in given.keys() & {"sample_weight"}}
-        uncertainty = solution.uncertainty(self.features, self.predictions, **offset)
-        return aurc(uncertainty, self.losses, **weights)
+        uncertainty = solution.uncertainty(self.features, self.predictions, offset=self.offset)
+        return aurc(uncertainty, self.losses, sample_weight=self.sample_weight)
 
 
 class Choice(NamedTuple):
@@ -69,22 +70,27 @@ def choose_C(
 ) -> Choice:
     """Walk from strong to weak regularization, and fit the C that validates best on all rows.
 
-    `grid` descends, in units of the mean loss. `options` go to `solve`.
+    `grid` descends, in units of the mean loss. `options` are those of `solve` that shape the
+    score (`shared_weights`, `penalty`, `l1` and `bounds`), and `n_threads`.
     """
     unit = float(np.average(rows.losses, weights=rows.sample_weight)) or 1.0
     Cs = [unit * value for value in grid]
-    paths = [_trials(rows.take(training), Cs, options) for training, _ in splits]
     validation = [rows.take(held_out) for _, held_out in splits]
     best_area, best_C, warm_start, worse_steps = np.inf, Cs[0], None, 0
-    for C in track(Cs, "choosing the regularization", verbose, len(Cs)):
-        trials = [next(path) for path in paths]
-        area = float(np.mean(list(map(RankingRows.aurc_of, validation, trials))))
-        if area < best_area:
-            best_area, best_C, warm_start, worse_steps = area, C, trials[0].theta, 0
-        elif area > best_area:
-            worse_steps += 1
-            if worse_steps == _PATIENCE:
-                break
+    with ExitStack() as stack:
+        paths = [
+            stack.enter_context(closing(_trials(rows.take(training), Cs, **options)))
+            for training, _ in splits
+        ]
+        for C in track(Cs, "choosing the regularization", verbose, len(Cs)):
+            trials = [next(path) for path in paths]
+            area = float(np.mean(list(map(RankingRows.aurc_of, validation, trials))))
+            if area < best_area:
+                best_area, best_C, warm_start, worse_steps = area, C, trials[0].theta, 0
+            elif area > best_area:
+                worse_steps += 1
+                if worse_steps == _PATIENCE:
+                    break
     if not _has_every_label(rows.predictions, splits[0][0]):
         warm_start = None
     return Choice(best_C, fit_at_C(rows, best_C, theta0=warm_start, **options), best_area)
@@ -95,19 +101,23 @@ def fit_at_C(rows: RankingRows, C: float, **options: Any) -> Solution:
     return solve(C=C, tol=_TOL, **rows.arguments(), **options)
 
 
-def _trials(rows: RankingRows, Cs: Sequence[float], options: dict[str, Any]) -> Iterator[Solution]:
-    theta = None
-    for C in Cs:
-        iterations = itertools.count(1)
-
-        def stop_quietly(_record: object, iterations: Iterator[int] = iterations) -> None:
-            # Validation judges a trial, so one that is cut short deserves no warning.
-            if next(iterations) >= _TRIAL_ITERATIONS:
-                raise StopIteration
-
-        solution = fit_at_C(rows, C, theta0=theta, callback=stop_quietly, **options)
-        theta = solution.theta
-        yield solution
+def _trials(
+    rows: RankingRows,
+    Cs: Sequence[float],
+    *,
+    shared_weights: bool = False,
+    n_threads: int | None = None,
+    **regularizer: Any,
+) -> Generator[Solution, None, None]:
+    return lazy_path(
+        RiskArguments(**rows.arguments(), shared_weights=shared_weights),
+        Cs,
+        Settings(tol=_TOL, max_iter=_TRIAL_ITERATIONS),
+        regularizer=RegularizerArguments(**regularizer),
+        n_threads=n_threads,
+        # Validation judges a trial, so one that is cut short deserves no warning.
+        warn=False,
+    )
 
 
 def _has_every_label(predictions: Codes | None, rows: RowIndices) -> bool:

@@ -3,11 +3,12 @@
 from solver._base.extras import needs_extra
 
 with needs_extra("sklearn", "solver.estimators"):
+    from solver.estimators._choosing_score import FallbackWarning
     from solver.estimators._classifier import SelectiveClassifier
     from solver.estimators._ranker import UncertaintyRanker
     from solver.estimators._regressor import SelectiveRegressor
     from solver.estimators._scorer import neg_aurc_scorer
-    from solver.estimators._scores import FallbackWarning
+    from solver.selective import VoidGuaranteeWarning
 
 # Last, since it refers to the classes above.
 import solver._released.estimators  # noqa: F401
@@ -17,5 +18,6 @@ __all__ = [
     "SelectiveClassifier",
     "SelectiveRegressor",
     "UncertaintyRanker",
+    "VoidGuaranteeWarning",
     "neg_aurc_scorer",
 ]

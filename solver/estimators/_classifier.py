@@ -8,9 +8,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from solver._base.checks import Floats
-from solver.estimators._learning import is_frozen
+from solver._base.types import Seed
+from solver.estimators._fitting import is_frozen
 from solver.estimators._selective import SelectiveEstimator
 from solver.estimators._tasks import Classification, Task
+from solver.estimators._types import ClassificationLoss, CrossValidation, Inputs, Model
 
 
 def _has_probabilities(self: Any) -> bool:
@@ -33,7 +35,8 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
         "baseline" is the model's own doubt: its expected loss (1 - p of the prediction, for the
         0/1 loss), or else minus its top decision value. "linear", "quadratic" and "mlp" (extra
         `torch`) are functions of X with separate weights for each predicted label. "auto"
-        combines the model's doubt with second opinions, unless the baseline validates better.
+        combines the model's doubt with second opinions, unless a simpler score validates
+        as well, or the baseline is certified to accept more.
     risk : float, optional
         Accept as much as possible while the mean loss of the accepted rows is at most this.
     coverage : float in [0, 1], optional
@@ -53,11 +56,13 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
     alpha : float, optional
         The score's regularization, `solver.solve`'s C: larger regularizes more. None chooses it
         on validation rows.
-    cv : int, default 5
-        The folds of cross-fitting, for an estimator that is not frozen.
+    cv : int, splitter or iterable of (train, test) indices, default 5
+        The folds of cross-fitting, for an estimator that is not frozen. A splitter is given
+        only the rows that the rule leaves, and must keep `groups` whole.
     calibration_size : float in (0, 1), optional
-        The share of rows that `fit` keeps for the rule: by default a half for a frozen
-        estimator, and a third for any other. A frozen estimator's baseline uses all rows.
+        The share of rows, or of groups, that `fit` keeps for the rule: by default a half for a
+        frozen estimator (more, to certify "auto" with few rows), and a third for any other. A
+        frozen estimator's baseline uses all rows.
     random_state : int, RandomState, Generator or None
         Seeds the splits, the score and the rule's draws, but not `estimator`.
     n_jobs : int, optional
@@ -74,10 +79,10 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
     score_model_ : str
         The score in use: `score_model`, or "baseline" after a fallback.
     alpha_ : float or None
-        None for the baseline.
+        None for the baseline, and where "auto" has settled on the column of X that ranks best.
     validation_aurc_, baseline_aurc_ : float
         The area under the risk-coverage curve of the score in use and of the baseline, on the
-        same validation rows. Lower is better.
+        same validation rows, which a rehearsal of the fit left out. Lower is better.
     n_features_in_, feature_names_in_
         Set if X is a table, and if it has column names.
 
@@ -87,23 +92,37 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
         If there are too few errors to learn a score from.
     solver.selective.UnmetTargetWarning
         If the target cannot be met.
+    VoidGuaranteeWarning
+        If the model predicts at random, or has changed, or the rule is not for today's target.
+
+    Examples
+    --------
+    >>> from sklearn.frozen import FrozenEstimator
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(2000, 2))
+    >>> y = X[:, 0] + rng.normal(size=2000) / 2 > 0
+    >>> model = FrozenEstimator(LogisticRegression().fit(X[:500], y[:500]))
+    >>> selective = SelectiveClassifier(model, risk=0.05, confidence=0.95, random_state=0)
+    >>> selective.fit(X[500:], y[500:]).accept([[2.0, 0.0], [0.0, 0.0]])
+    array([ True, False])
     """
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Model,
         *,
         score_model: str = "auto",
         risk: float | None = None,
         coverage: float | None = None,
         cost: float | None = None,
         confidence: float | None = None,
-        loss: Any = "zero_one",
+        loss: ClassificationLoss = "zero_one",
         max_loss: float | None = None,
         alpha: float | None = None,
-        cv: int = 5,
+        cv: CrossValidation = 5,
         calibration_size: float | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -130,8 +149,13 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
         return task.classes
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Floats:
-        """Return the model's probabilities of `classes_`; zero for one that it has never seen."""
+    def predict_proba(self, X: Inputs) -> Floats:
+        """Return the model's probabilities of `classes_`; zero for one that it has never seen.
+
+        Parameters
+        ----------
+        X : anything that the estimator takes, with one entry per row
+        """
         X = self._checked_rows(X)
         known = np.asarray(self.estimator_.predict_proba(X))
         columns = self._task.encode(getattr(self.estimator_, "classes_", self.classes_))

@@ -11,15 +11,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn import config_context
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 from sklearn.utils.parallel import Parallel, delayed
 
 from solver._base.checks import Floats
 from solver._base.jit import kernel
+from solver._base.labels import Codes
+from solver._learning.folds import fold_numbers
 from solver._learning.progress import track
+from solver.estimators._sample import take_if_given
 
-# Trees come in threes, and each row is left out of at least one tree of every three.
-_GROUPS, _GROUP_SIZE = 34, 3
+# Trees come in rounds of three, each of which leaves out another third of the rows or groups.
+# More rounds give steadier answers, at a proportional cost in time and size.
+_ROUNDS, _TREES_A_ROUND = 34, 3
+# These two bound a tree's cost on long and on wide data, and give up a little accuracy there.
 _MAX_ROWS_A_TREE = 30_000
 _MAX_SPLIT_CANDIDATES = 16
 
@@ -54,40 +60,52 @@ def grow_forest(
     targets: NDArray[Any],
     rng: np.random.Generator,
     *,
+    groups: Codes | None = None,
+    weights: Floats | None = None,
     leaf_size: int = 1,
     n_jobs: int | None = None,
     verbose: bool = False,
 ) -> tuple[Forest, Floats]:
-    """Return the forest and its answers for the same rows: NaN where a tree has seen the row.
+    """Return the forest and its answers for the same rows: NaN where a tree saw their group.
 
     Integer targets are class codes. With `leaf_size` 1 a leaf answers with the target of one of
     its rows, so a row's answers sample its conditional distribution. Larger leaves give means.
     """
     rows = features.astype(np.float32)
-    seeds = rng.integers(2**32, size=_GROUPS)
-    groups = Parallel(n_jobs=n_jobs, prefer="threads", return_as="generator")(
-        delayed(_grow_group)(rows, targets, leaf_size, seed) for seed in seeds
+    rounds = Parallel(n_jobs=n_jobs, prefer="threads", return_as="generator")(
+        delayed(_grow_round)(rows, targets, groups, weights, leaf_size, seed)
+        for seed in rng.integers(2**32, size=_ROUNDS)
     )
     trees: list[_Tree] = []
     importances = np.zeros(features.shape[1])
-    unseen = np.empty((_GROUPS * _GROUP_SIZE, len(targets)))
-    for group in track(groups, "growing trees", verbose, total=_GROUPS):
-        for tree, importance, answers in group:
+    unseen = np.empty((_ROUNDS * _TREES_A_ROUND, len(targets)))
+    for grown in track(rounds, "growing trees", verbose, _ROUNDS):
+        for tree, importance, answers in grown:
             unseen[len(trees)] = answers
             trees.append(tree)
             importances += importance
     return Forest(trees, importances), unseen.T
 
 
-def _grow_group(
-    features: Any, targets: NDArray[Any], leaf_size: int, seed: int
+def _grow_round(
+    features: Any,
+    targets: NDArray[Any],
+    groups: Codes | None,
+    weights: Floats | None,
+    leaf_size: int,
+    seed: int,
 ) -> list[tuple[_Tree, Floats, Floats]]:
     rng = np.random.default_rng(seed)
-    order = rng.permutation(len(targets))
+    fold = fold_numbers(np.zeros(len(targets)), _TREES_A_ROUND, rng, groups)
     grown = []
-    for k in range(_GROUP_SIZE):
-        seen = rng.permutation(np.delete(order, slice(k, None, _GROUP_SIZE)))[:_MAX_ROWS_A_TREE]
-        model = _grow_tree(features[seen], targets[seen], leaf_size, int(rng.integers(2**32)))
+    for k in range(_TREES_A_ROUND):
+        seen = rng.permutation(np.flatnonzero(fold != k))[:_MAX_ROWS_A_TREE]
+        if weights is not None:
+            # The last row of a leaf answers for it. In this order, chance is in step with weight.
+            seen = seen[np.argsort(np.log(weights[seen]) + rng.gumbel(size=len(seen)))]
+        model = _grow_tree(
+            features[seen], targets[seen], take_if_given(weights, seen), leaf_size, rng
+        )
         nodes, leaves = model.tree_, model.apply(features, check_input=False)
         values = nodes.threshold.copy()
         if leaf_size == 1:
@@ -95,21 +113,29 @@ def _grow_group(
         else:
             values[leaves] = nodes.value[leaves, 0, 0]
         answers = values[leaves]
-        answers[seen] = np.nan
+        answers[seen if groups is None else fold != k] = np.nan
         links = np.column_stack([nodes.feature, nodes.children_left, nodes.children_right])
         grown.append((_Tree(links.astype(np.int32), values), model.feature_importances_, answers))
     return grown
 
 
-def _grow_tree(features: Any, targets: NDArray[Any], leaf_size: int, seed: int) -> Any:
+def _grow_tree(
+    features: Any,
+    targets: NDArray[Any],
+    weights: Floats | None,
+    leaf_size: int,
+    rng: np.random.Generator,
+) -> Any:
     n_columns = features.shape[1]
     candidates = min(math.ceil(n_columns / 2), max(_MAX_SPLIT_CANDIDATES, math.isqrt(n_columns)))
     kind = ExtraTreeClassifier if targets.dtype.kind == "i" else ExtraTreeRegressor
     if targets.dtype.kind == "f" and leaf_size == 1:
         # A tree stops at an absolute variance, so the targets must not keep their unit.
         targets = (targets - targets.mean()) / (targets.std() or 1.0)
+    seed = int(rng.integers(2**32))
     model = kind(max_features=candidates, min_samples_leaf=leaf_size, random_state=seed)
-    return model.fit(features, targets)
+    with config_context(skip_parameter_validation=True):  # It takes longer than a small tree.
+        return model.fit(features, targets, sample_weight=weights)
 
 
 @kernel()

@@ -18,7 +18,7 @@ _MAX_DENSE_BYTES = 4e9
 
 
 class FeatureMap(Protocol):
-    def fit_transform(self, sample: Sample, settings: ScoreOptions) -> Any: ...
+    def fit_transform(self, sample: Sample, options: ScoreOptions) -> Any: ...
 
     def transform(self, features: Any, outputs: Outputs) -> Any: ...
 
@@ -26,22 +26,19 @@ class FeatureMap(Protocol):
 class IdentityMap:
     """The encoded X itself."""
 
-    def fit_transform(self, sample: Sample, settings: ScoreOptions) -> Any:
+    def fit_transform(self, sample: Sample, options: ScoreOptions) -> Any:
         return sample.features
 
     def transform(self, features: Any, outputs: Outputs) -> Any:
         return features
 
 
-LinearMap = IdentityMap
-
-
 class DenseMap:
     """The encoded X as a dense array."""
 
-    def fit_transform(self, sample: Sample, settings: ScoreOptions) -> Any:
+    def fit_transform(self, sample: Sample, options: ScoreOptions) -> Any:
         n_rows, width = sample.features.shape
-        _check_size(n_rows, width, settings)
+        _check_size(n_rows, width, options)
         return self.transform(sample.features, sample.outputs)
 
     def transform(self, features: Any, outputs: Outputs) -> Any:
@@ -52,14 +49,14 @@ class QuadraticMap:
     """The encoded X and all products of two of its columns, in float32."""
 
     @with_array_output
-    def fit_transform(self, sample: Sample, settings: ScoreOptions) -> Any:
+    def fit_transform(self, sample: Sample, options: ScoreOptions) -> Any:
         n_rows, width = sample.features.shape
         if width > _MAX_QUADRATIC_COLUMNS:
             raise ValueError(
                 f"score_model='quadratic' takes at most {_MAX_QUADRATIC_COLUMNS} columns, but X "
                 f"is encoded as {width}. Use 'auto' or 'linear'."
             )
-        _check_size(n_rows, width * (width + 3) // 2, settings)
+        _check_size(n_rows, width * (width + 3) // 2, options)
         products = _products(sample.features)
         self._scaler = StandardScaler(copy=False)
         # In one piece, the scaler would make float64 copies of the whole matrix.
@@ -76,9 +73,9 @@ class StackMap:
     """The model's own doubt beside second opinions."""
 
     @with_array_output
-    def fit_transform(self, sample: Sample, settings: ScoreOptions) -> Floats:
+    def fit_transform(self, sample: Sample, options: ScoreOptions) -> Floats:
         self._opinions, self._scaler = Opinions(), StandardScaler()
-        columns: Floats = self._scaler.fit_transform(self._opinions.fit_transform(sample, settings))
+        columns: Floats = self._scaler.fit_transform(self._opinions.fit_transform(sample, options))
         return columns
 
     @with_array_output
@@ -92,9 +89,9 @@ def _products(features: Any) -> Any:
     return PolynomialFeatures(2, include_bias=False).fit_transform(dense.astype(np.float32))
 
 
-def _check_size(n_rows: int, n_columns: int, settings: ScoreOptions) -> None:
+def _check_size(n_rows: int, n_columns: int, options: ScoreOptions) -> None:
     if 4 * n_rows * n_columns > _MAX_DENSE_BYTES:
         raise ValueError(
-            f"score_model={settings.score_model!r} needs a dense {n_rows} x {n_columns} matrix, "
+            f"score_model={options.score_model!r} needs a dense {n_rows} x {n_columns} matrix, "
             f"which is over the limit of {_MAX_DENSE_BYTES / 1e9:g} GB. Use 'auto' or fewer rows."
         )

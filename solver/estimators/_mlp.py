@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from solver import Solution
 from solver._base.checks import Floats
 from solver._base.extras import needs_extra
 from solver._base.labels import Codes
-from solver._learning.choosing_c import WIDE_GRID, RankingRows, choose_C
-from solver._learning.folds import RowIndices, Split
+from solver._learning.choosing_c import RankingRows, choose_C, fit_at_C
+from solver._learning.folds import RowIndices, Split, fold_numbers
 from solver._learning.progress import track
 from solver.estimators._rows import chunks
+from solver.estimators._sample import take_if_given
 from solver.selective import aurc
 
 with needs_extra("torch", "score_model='mlp'"):
@@ -28,6 +29,7 @@ with needs_extra("torch", "score_model='mlp'"):
 # A hidden layer's weights, inputs by outputs, and its biases.
 Layer = tuple[Floats, Floats]
 
+# A small network on a short schedule: it fits in seconds, and a larger one overfits few errors.
 _WIDTHS = (128, 128, 32)
 _BATCH_ROWS = 512
 _MAX_STEPS = 1000
@@ -44,17 +46,11 @@ _MAX_SAMPLE_ROWS = 20_000
 
 @dataclass(frozen=True)
 class MlpScore:
-    """A fitted perceptron. It holds NumPy arrays only, and computes in float64.
-
-    `validation_aurc` is that of a last layer fitted without `validation_rows`. It is somewhat
-    optimistic, since those rows also stopped the training and chose `alpha`.
-    """
+    """A fitted perceptron. It holds NumPy arrays only, and computes in float64."""
 
     layers: Sequence[Layer]
     last_layer: Solution
     alpha: float
-    validation_aurc: float
-    validation_rows: RowIndices
 
     def uncertainty(self, features: NDArray[Any], predictions: Codes | None = None) -> Floats:
         """Return each row's score; it is infinite for a label that fitting did not see."""
@@ -67,7 +63,9 @@ def fit_mlp(
     predictions: Codes | None,
     *,
     alpha: float | None,
-    random_state: Any,
+    random_state: int | np.random.Generator | None,
+    groups: Codes | None = None,
+    weights: Floats | None = None,
     n_threads: int | None = None,
     verbose: bool = False,
 ) -> MlpScore:
@@ -85,23 +83,28 @@ def fit_mlp(
         that stop the training, a fifth of all and at most 10,000.
     random_state : int, numpy.random.Generator or None
         The only source of randomness: PyTorch's generator is neither read nor advanced.
+    groups : ndarray of int, optional
+        The rows that stop the training are whole groups.
+    weights : ndarray of shape (n,), optional
+        Positive.
     n_threads : int, optional
         For `solve`. Training runs on as many threads as the caller has given PyTorch.
     """
     rng = np.random.default_rng(random_state)
-    training, validation = _split_rows(losses, rng)
+    rows = RankingRows(features, losses, predictions, weights)
+    training, validation = _split_rows(losses, rng, groups)
     # The caller may have switched gradients off or autocast on.
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
         network = _Network(features, predictions, rng)
-        layers = _train(network, losses, (training, validation), rng, verbose)
+        layers = _train(network, rows, (training, validation), rng, verbose)
     layers = _with_unit_spread(layers, features[training[:_MAX_SAMPLE_ROWS]])
 
-    hidden = _hidden(layers, features, np.float32)
+    rows = replace(rows, features=_hidden(layers, features, np.float32))
+    if alpha is not None:
+        return MlpScore(layers, fit_at_C(rows, alpha, n_threads=n_threads), alpha)
     splits = [(training[:_MAX_SAMPLE_ROWS], validation)]
-    grid = WIDE_GRID if alpha is None else [alpha / (losses.mean() or 1.0)]
-    rows = RankingRows(hidden, losses, predictions)
-    choice = choose_C(rows, splits, grid, n_threads=n_threads, verbose=verbose)
-    return MlpScore(layers, choice.solution, alpha or choice.C, choice.validation_aurc, validation)
+    choice = choose_C(rows, splits, n_threads=n_threads, verbose=verbose)
+    return MlpScore(layers, choice.solution, choice.C)
 
 
 class _Network:
@@ -141,12 +144,12 @@ class _Network:
 
 
 def _train(
-    network: _Network, losses: Floats, split: Split, rng: np.random.Generator, verbose: bool
+    network: _Network, data: RankingRows, split: Split, rng: np.random.Generator, verbose: bool
 ) -> list[Layer]:
     """Return the hidden layers of the step with the lowest validation AURC."""
     training, validation = split
     # At a mean of 1, Adam's epsilon is negligible in whatever unit the losses come.
-    targets = losses / (losses.mean() or 1.0)
+    targets = data.losses / (data.losses.mean() or 1.0)
     optimizer = torch.optim.AdamW(
         network.parameters(), betas=(0.9, 0.99), weight_decay=_WEIGHT_DECAY
     )
@@ -160,10 +163,18 @@ def _train(
             rows = rng.choice(training, batch_rows, replace=False)
             optimizer.param_groups[0]["lr"] = _learning_rate(step)
             optimizer.zero_grad()
-            criterion(network.scores(rows), torch.from_numpy(targets[rows])).backward()
+            weights = take_if_given(data.sample_weight, rows)
+            criterion(
+                network.scores(rows),
+                torch.from_numpy(targets[rows]),
+                None if weights is None else torch.from_numpy(weights),
+            ).backward()
             optimizer.step()
         with torch.no_grad():
-            area = aurc(network.scores(validation).numpy(), targets[validation])
+            scores = network.scores(validation).numpy()
+        area = aurc(
+            scores, targets[validation], sample_weight=take_if_given(data.sample_weight, validation)
+        )
         if area < best_area:
             best_area, best_check, best_layers = area, check, network.copy_hidden_layers()
         elif check - best_check == _PATIENCE_CHECKS:
@@ -176,15 +187,17 @@ def _learning_rate(step: int) -> float:
     return _LEARNING_RATE * min((step + 1) / _WARM_UP_STEPS, 1 - step / _MAX_STEPS)
 
 
-def _split_rows(losses: Floats, rng: np.random.Generator) -> Split:
+def _split_rows(losses: Floats, rng: np.random.Generator, groups: Codes | None = None) -> Split:
     """Return shuffled training rows, and validation rows spread evenly over the sorted losses.
 
-    That puts rare errors on both sides. Too few rows to split serve as both.
+    That puts rare errors on both sides. Too few rows or groups to split serve as both.
     """
-    shuffled = rng.permutation(len(losses))
-    stride = max(5, math.ceil(len(losses) / _MAX_VALIDATION_ROWS))
-    held_out = np.argsort(-losses[shuffled], kind="stable")[stride // 2 :: stride]
-    return np.delete(shuffled, held_out), shuffled[held_out] if len(held_out) else shuffled
+    n_folds = max(5, math.ceil(len(losses) / _MAX_VALIDATION_ROWS))
+    fold = fold_numbers(-losses, n_folds, rng, groups)
+    is_held_out = fold == min(n_folds // 2, fold.max())
+    validation = np.flatnonzero(is_held_out)
+    training = validation if is_held_out.all() else np.flatnonzero(~is_held_out)
+    return rng.permutation(training), validation
 
 
 def _parameter(rng: np.random.Generator, shape: tuple[int, ...], fan_in: int) -> Tensor:

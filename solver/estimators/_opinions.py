@@ -1,6 +1,6 @@
 """The columns of the "auto" score: the model's own doubt, and other models' opinions of it.
 
-For a row of the training set, every opinion comes from trees that have not seen that row.
+For a row of the training set, every opinion comes from trees that saw neither it nor its group.
 """
 
 from typing import Any
@@ -17,11 +17,14 @@ from solver.estimators._features import side_by_side
 from solver.estimators._forest import Forest, grow_forest
 from solver.estimators._outputs import Outputs
 from solver.estimators._rows import chunks
-from solver.estimators._sample import Sample, ScoreOptions
+from solver.estimators._sample import Sample, ScoreOptions, take_if_given
 
+# The trees read sparse rows as dense ones, so these two bound their time and memory on wide data.
 _MAX_SPARSE_COLUMNS = 2000
 _MAX_LATER_COLUMNS = 64
+# Losses are noisier than labels. Larger leaves average more noise away, and blur small regions.
 _LOSS_LEAF_SIZE = 5
+# With more folds each booster sees more rows, and there are more to fit and to ask.
 _BOOSTER_FOLDS = 3
 
 
@@ -35,8 +38,8 @@ class Opinions:
 
     def fit_transform(self, sample: Sample, options: ScoreOptions) -> Floats:
         self._task = sample.task
-        self._said = _Tamed(_said(sample.outputs))
-        self._sparse_columns = _commonest_columns(sample.features)
+        self._said = TailCompressor(_said(sample.outputs))
+        self._sparse_columns = _columns_to_read(sample.features)
         features, outputs = self._readable(sample.features), sample.outputs
         first = self._first_input(features, outputs)
         self._first, first_opinion = self._grow(first, sample, options)
@@ -47,7 +50,7 @@ class Opinions:
         if self._task is not None:
             self._second, second_opinion = self._grow(context, sample, options)
             opinion = np.hstack([first_opinion, second_opinion])
-        self._boosters, boosted = _boost(np.hstack([context, opinion]), sample.losses, options)
+        self._boosters, boosted = _boost(context, opinion, sample, options)
         return np.column_stack([self._doubt(outputs), opinion, boosted])
 
     def transform(self, features: Any, outputs: Outputs) -> Floats:
@@ -67,6 +70,8 @@ class Opinions:
             features,
             sample.losses / sample.losses.mean() if sample.targets is None else sample.targets,
             options.rng,
+            groups=sample.groups,
+            weights=sample.weights,
             leaf_size=_LOSS_LEAF_SIZE if sample.targets is None else 1,
             n_jobs=options.n_jobs,
             verbose=options.verbose,
@@ -100,19 +105,21 @@ class Opinions:
         return self._said(_said(outputs))[:, : outputs.doubt.shape[1]]
 
 
-class _Tamed:
+class TailCompressor:
     """Brings columns of any unit, with long tails or infinite values, to a moderate range."""
 
     def __init__(self, columns: Floats) -> None:
         self._centre, self._scale = np.array([_bulk(column) for column in columns.T]).T
-        tamed = self._squash(columns)
-        finite = np.isfinite(tamed)
-        self._lowest = tamed.min(axis=0, where=finite, initial=0.0) - 0.1
-        self._highest = tamed.max(axis=0, where=finite, initial=0.0) + 0.1
+        compressed = self._squash(columns)
+        finite = np.isfinite(compressed)
+        self._lowest = compressed.min(axis=0, where=finite, initial=0.0) - 0.1
+        self._highest = compressed.max(axis=0, where=finite, initial=0.0) + 0.1
 
     def __call__(self, columns: Floats) -> Floats:
-        tamed = self._squash(columns)
-        return np.where(np.isinf(tamed), np.clip(tamed, self._lowest, self._highest), tamed)
+        compressed = self._squash(columns)
+        return np.where(
+            np.isinf(compressed), np.clip(compressed, self._lowest, self._highest), compressed
+        )
 
     def _squash(self, columns: Floats) -> Floats:
         with np.errstate(over="ignore"):
@@ -121,7 +128,7 @@ class _Tamed:
 
 
 def _bulk(column: Floats) -> tuple[float, float]:
-    """Return the centre and the reach of most finite values. Beyond it, taming is logarithmic."""
+    """Return the centre and the reach of most finite values. Beyond it, tails are compressed."""
     finite = column[np.isfinite(column)]
     centre = float(np.median(finite)) if len(finite) else 0.0
     distances = np.abs(finite[finite != centre] - centre)
@@ -132,19 +139,30 @@ def _said(outputs: Outputs) -> Floats:
     return np.column_stack([outputs.doubt, outputs.details, outputs.predictions]).astype(np.float64)
 
 
-def _commonest_columns(features: Any) -> NDArray[np.intp] | None:
-    if not sparse.issparse(features) or features.shape[1] <= _MAX_SPARSE_COLUMNS:
-        return None
-    return np.sort(np.argsort(-features.getnnz(axis=0), kind="stable")[:_MAX_SPARSE_COLUMNS])
+def fullest_columns(features: Any, count: int) -> NDArray[np.intp]:
+    """Return the columns of a sparse matrix that have the most entries, in their order."""
+    return np.sort(np.argsort(-features.getnnz(axis=0), kind="stable")[:count])
 
 
-def _boost(columns: Floats, losses: Floats, options: ScoreOptions) -> tuple[list[Any], Floats]:
+def _columns_to_read(features: Any) -> NDArray[np.intp] | None:
+    is_wide = sparse.issparse(features) and features.shape[1] > _MAX_SPARSE_COLUMNS
+    return fullest_columns(features, _MAX_SPARSE_COLUMNS) if is_wide else None
+
+
+def _boost(
+    context: Floats, opinion: Floats, sample: Sample, options: ScoreOptions
+) -> tuple[list[Any], Floats]:
     """Return one booster for each fold, and the log of the loss that they expect out of fold."""
+    columns, losses = np.hstack([context, opinion]), sample.losses
+    # Among equal rows, the one with a loss gets the mildest opinion, as only the others form it.
+    # A booster that could let the loss fall with an opinion would read each row's loss from that.
+    may_only_rise = np.repeat([0, 1], [context.shape[1], opinion.shape[1]])
     # The unit in which real losses are as noisy as counts; 0/1 losses stay as they are.
     relative = losses / losses.max()
     counts = relative * (relative.sum() / np.square(relative).sum())
+    weights = None if sample.weights is None else sample.weights / sample.weights.mean()
     boosters, expected = [], np.empty(len(losses))
-    splits = folds(losses, _BOOSTER_FOLDS, options.rng)
+    splits = folds(losses, _BOOSTER_FOLDS, options.rng, sample.groups)
     for train, test in track(splits, "boosting the losses", options.verbose, len(splits)):
         booster = HistGradientBoostingRegressor(
             loss="poisson",
@@ -153,9 +171,10 @@ def _boost(columns: Floats, losses: Floats, options: ScoreOptions) -> tuple[list
             l2_regularization=5.0,
             max_features=0.5,
             max_bins=63,
+            monotonic_cst=may_only_rise,
             early_stopping=False,
             random_state=int(options.rng.integers(2**32)),
         )
-        boosters.append(booster.fit(columns[train], counts[train]))
+        boosters.append(booster.fit(columns[train], counts[train], take_if_given(weights, train)))
         expected[test] = booster.predict(columns[test])
     return boosters, np.log(expected)

@@ -6,33 +6,43 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from solver._base.checks import Floats, as_losses
-from solver._base.labels import Codes, encode_labels, lookup_labels
+from solver._base.checks import Floats, as_losses, as_vector
+from solver._base.errors import warn
+from solver._base.labels import Codes, encode_labels, lookup_labels, real_valued_complaint
+from solver._base.types import LabelsLike, Seed, VectorLike
+from solver._learning.signals import doubt_from_probability
+from solver.estimators._choosing_score import fit_score
+from solver.estimators._labelled import FIT_REQUESTS, LabelledRows
 from solver.estimators._outputs import Outputs
 from solver.estimators._rows import as_rows, check_columns, check_numbers, count_rows
-from solver.estimators._sample import ScoreOptions
-from solver.estimators._scores import fit_score
+from solver.estimators._sample import Sample, ScoreOptions
 from solver.estimators._tasks import Regression
+from solver.estimators._types import Inputs
 from solver.selective import aurc
+from solver.selective._shortfall import looks_reversed
+
+# With metadata routing enabled, a search hands the log's columns on without being asked to.
+LOG_REQUESTS: dict[str, bool | str] = {"predictions": True, "certainty": True}
 
 
 class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
     """Ranks rows by the loss that some predictor is likely to suffer on them.
 
-    It needs only the predictor's inputs and losses, and optionally the labels that it predicted.
-    If the log has the predictor's confidence, make that a column of X. `solver.selective` turns
-    the scores of other rows into a rule.
+    It needs only the predictor's inputs and losses, and optionally the labels that it predicted
+    and its confidence. `solver.selective` turns the scores of other rows into a rule.
 
     Parameters
     ----------
     score_model : {"auto", "baseline", "linear", "quadratic", "mlp"}, default "auto"
-        "auto" combines a forest and a boosted model of the losses. "linear", "quadratic" and
-        "mlp" (extra `torch`) have separate weights for each predicted label, if labels are
-        given. "baseline" is a constant.
+        "auto" combines `certainty` with a forest and a boosted model of the losses, unless a
+        simpler score validates as well. "linear", "quadratic" and "mlp" (extra `torch`) read X,
+        with separate weights for each predicted label if labels are given. "baseline" is minus
+        `certainty`, or without it a constant.
     alpha : float, optional
         The regularization, `solver.solve`'s C: larger regularizes more. None chooses it on
         validation rows.
     random_state : int, RandomState, Generator or None
+        Seeds the splits and the score.
     n_jobs : int, optional
         Threads for the forest and the solver. None is one, and -1 is all cores.
     verbose : bool, default False
@@ -43,10 +53,10 @@ class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
     score_model_ : str
         The score in use: `score_model`, or "baseline" after a fallback.
     alpha_ : float or None
-        None for the baseline.
+        None for the baseline, and where "auto" has settled on the column of X that ranks best.
     validation_aurc_, baseline_aurc_ : float
-        The area under the risk-coverage curve of the score in use and of a constant, on the
-        same validation rows. Lower is better.
+        The area under the risk-coverage curve of the score in use and of the baseline, on the
+        same validation rows, which a rehearsal of the fit left out. Lower is better.
     n_features_in_, feature_names_in_
         Set if X is a table, and if it has column names.
 
@@ -54,19 +64,30 @@ class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
     -----
     FallbackWarning
         If too few losses differ from the rest to learn a score from.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(size=(600, 2))
+    >>> wrong = rng.random(600) < X[:, 0] ** 2
+    >>> ranker = UncertaintyRanker("linear", random_state=0).fit(X, wrong)
+    >>> ranker.predict([[0.9, 0.5], [0.1, 0.5], [0.5, 0.5]]).argsort()
+    array([1, 2, 0])
     """
 
-    # With metadata routing enabled, a search hands `predictions` on without being asked to.
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"predictions": True}
-    __metadata_request__predict: ClassVar[dict[str, bool]] = {"predictions": True}
-    __metadata_request__score: ClassVar[dict[str, bool]] = {"predictions": True}
+    __metadata_request__fit: ClassVar[dict[str, bool | str]] = FIT_REQUESTS | LOG_REQUESTS
+    __metadata_request__predict: ClassVar[dict[str, bool | str]] = LOG_REQUESTS
+    __metadata_request__score: ClassVar[dict[str, bool | str]] = LOG_REQUESTS
+
+    #: Whether fit's certainty was a probability, or None if it had none.
+    _has_probabilities: bool | None = None
 
     def __init__(
         self,
         score_model: str = "auto",
         *,
         alpha: float | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -76,7 +97,16 @@ class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, predictions: Any = None) -> Self:
+    def fit(
+        self,
+        X: Inputs,
+        y: VectorLike,
+        predictions: LabelsLike | None = None,
+        *,
+        certainty: VectorLike | None = None,
+        groups: LabelsLike | None = None,
+        sample_weight: VectorLike | None = None,
+    ) -> Self:
         """Learn the score.
 
         Parameters
@@ -87,6 +117,13 @@ class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
             The non-negative losses, on rows that the predictor was not fitted on.
         predictions : array-like of shape (n_samples,), optional
             The predicted labels. A real-valued prediction belongs in X.
+        certainty : array-like of shape (n_samples,), optional
+            The predictor's logged confidence, on any scale where higher is more trusted. It
+            becomes the baseline, which "auto" builds on and has to beat.
+        groups : array-like of shape (n_samples,), optional
+            A label that dependent rows share, such as their customer. No split parts a group.
+        sample_weight : array-like of shape (n_samples,), optional
+            How much each row counts, in learning and in validation.
 
         Returns
         -------
@@ -97,33 +134,76 @@ class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
         check_numbers(X)
         losses = as_losses(Regression.check_y(y, count_rows(X)), "y")
         labels, codes = _encode(predictions, len(losses))
-        outputs = Outputs.without_confidence(codes)
-        score = fit_score(X, outputs, losses, options, per_prediction=labels is not None)
+        logged, has_probabilities = _as_certainty(certainty, len(losses)), None
+        if logged is not None:
+            has_probabilities = bool(logged.min() >= 0 and logged.max() <= 1)
+            if looks_reversed(-logged, losses):
+                warn(
+                    "The sign of certainty looks reversed: the losses rise with it, but higher "
+                    "must mean more trusted. If it is an uncertainty, pass its negative."
+                )
+        rows = LabelledRows.of(X, losses, groups, sample_weight)
+        outputs = _as_outputs(codes, logged, has_probabilities).take(rows.positions)
+        sample = Sample(rows.X, outputs, rows.y, groups=rows.groups, weights=rows.weights)
+        score = fit_score(sample, options, has_labels=labels is not None)
         check_columns(self, X, reset=True)
-        self._labels, self._score = labels, score
+        self._labels, self._score, self._has_probabilities = labels, score, has_probabilities
         score.report_to(self)
         return self
 
-    def predict(self, X: Any, predictions: Any = None) -> Floats:
+    def predict(
+        self,
+        X: Inputs,
+        predictions: LabelsLike | None = None,
+        *,
+        certainty: VectorLike | None = None,
+    ) -> Floats:
         """Return each row's uncertainty. Higher means less trustworthy.
 
-        Pass `predictions` if and only if `fit` had them. A learned score is infinite for a label
-        that `fit` did not see.
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or list of documents
+        predictions, certainty : array-like of shape (n_samples,), optional
+            Pass each if and only if `fit` had it. Unless `alpha_` is None, a label that `fit`
+            did not see scores infinity.
         """
         check_is_fitted(self)
         X = as_rows(X)
         check_columns(self, X, reset=False)
         check_numbers(X)
-        codes = self._look_up(predictions, count_rows(X))
-        uncertainty = self._score.uncertainty(X, Outputs.without_confidence(codes))
-        if self.score_model_ != "baseline":
+        _check_as_in_fit("predictions", "are", predictions, self._labels is not None)
+        _check_as_in_fit("certainty", "is", certainty, self._has_probabilities is not None)
+        n_rows, reads_labels = count_rows(X), self.alpha_ is not None
+        codes = np.zeros(n_rows, dtype=np.intp)
+        if self._labels is not None:
+            codes = lookup_labels(
+                predictions, self._labels, "predictions", n_rows, explain=reads_labels
+            )
+        outputs = _as_outputs(codes, _as_certainty(certainty, n_rows), self._has_probabilities)
+        uncertainty = self._score.uncertainty(X, outputs)
+        if reads_labels:
             uncertainty[codes < 0] = np.inf
         return uncertainty
 
-    def score(self, X: Any, y: Any, predictions: Any = None) -> float:
-        """Return minus the area under the risk-coverage curve, so that higher is better."""
-        uncertainty = self.predict(X, predictions)
-        return -aurc(uncertainty, as_losses(y, "y", length=len(uncertainty)))
+    def score(
+        self,
+        X: Inputs,
+        y: VectorLike,
+        predictions: LabelsLike | None = None,
+        *,
+        certainty: VectorLike | None = None,
+        sample_weight: VectorLike | None = None,
+    ) -> float:
+        """Return minus the area under the risk-coverage curve, so that higher is better.
+
+        Parameters
+        ----------
+        X, y, predictions, certainty, sample_weight
+            Held-out rows, in the form that `fit` takes.
+        """
+        uncertainty = self.predict(X, predictions, certainty=certainty)
+        losses = as_losses(y, "y", length=len(uncertainty))
+        return -aurc(uncertainty, losses, sample_weight=sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -132,26 +212,32 @@ class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
         inputs.sparse = inputs.allow_nan = inputs.string = True
         return tags
 
-    def _look_up(self, predictions: Any, n_rows: int) -> Codes:
-        if self._labels is None:
-            if predictions is not None:
-                raise ValueError("predictions must be None, since fit had none")
-            return np.zeros(n_rows, dtype=np.intp)
-        if predictions is None:
-            raise ValueError(
-                "predictions are needed, since fit had them. Inside a search or a pipeline, call "
-                "sklearn.set_config(enable_metadata_routing=True) to have them passed on."
-            )
-        return lookup_labels(predictions, self._labels, "predictions", n_rows)
+
+def _check_as_in_fit(name: str, verb: str, values: object, fit_had_it: bool) -> None:
+    if values is not None and not fit_had_it:
+        raise ValueError(f"{name} must be None, since fit had none")
+    if values is None and fit_had_it:
+        raise ValueError(
+            f"{name} {verb} needed, as in fit. Inside a search or a pipeline, call "
+            "sklearn.set_config(enable_metadata_routing=True) to have that passed on."
+        )
 
 
-def _encode(predictions: Any, n_rows: int) -> tuple[list[Any] | None, Codes]:
+def _as_certainty(certainty: VectorLike | None, n_rows: int) -> Floats | None:
+    return None if certainty is None else as_vector(certainty, "certainty", length=n_rows)
+
+
+def _as_outputs(codes: Codes, certainty: Floats | None, is_probability: bool | None) -> Outputs:
+    if certainty is None:
+        return Outputs.without_confidence(codes)
+    doubt = doubt_from_probability(certainty) if is_probability else -certainty
+    return Outputs(codes, -certainty, doubt[:, None], np.empty((len(codes), 0)))
+
+
+def _encode(predictions: LabelsLike | None, n_rows: int) -> tuple[list[Any] | None, Codes]:
     if predictions is None:
         return None, np.zeros(n_rows, dtype=np.intp)
     labels, codes = encode_labels(predictions, "predictions", n_rows)
-    if 2 * len(labels) > n_rows and any(isinstance(v, float) and v % 1 for v in labels):
-        raise ValueError(
-            f"predictions must be labels, but holds {len(labels)} different real numbers in "
-            f"{n_rows} rows. Make a real-valued prediction a column of X."
-        )
+    if complaint := real_valued_complaint(labels, n_rows):
+        raise ValueError(f"{complaint} Make a real-valued prediction a column of X.")
     return labels, codes

@@ -5,8 +5,10 @@ from typing import Any
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
+from solver._base.types import Seed
 from solver.estimators._selective import SelectiveEstimator
 from solver.estimators._tasks import Regression, Task
+from solver.estimators._types import CrossValidation, LossFunction, Model
 
 
 class SelectiveRegressor(RegressorMixin, SelectiveEstimator):  # type: ignore[misc]
@@ -28,23 +30,35 @@ class SelectiveRegressor(RegressorMixin, SelectiveEstimator):  # type: ignore[mi
     max_loss : float, optional
         The largest loss that can ever occur, which `confidence` needs. The largest in the
         sample is not such a bound, and a loss above it is an error.
+    risk, coverage, cost, confidence, alpha, cv, calibration_size, random_state, n_jobs, verbose
+        As in `SelectiveClassifier`.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(size=(600, 2))
+    >>> y = X[:, 0] + X[:, 1] * rng.normal(size=600)  # The noise grows with column 1.
+    >>> selective = SelectiveRegressor(Ridge(), score_model="linear", coverage=0.5, random_state=0)
+    >>> selective.fit(X, y).accept([[0.5, 0.1], [0.5, 0.9]])
+    array([ True, False])
     """
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Model,
         *,
         score_model: str = "auto",
         risk: float | None = None,
         coverage: float | None = None,
         cost: float | None = None,
         confidence: float | None = None,
-        loss: Any = "absolute_error",
+        loss: str | LossFunction = "absolute_error",
         max_loss: float | None = None,
         alpha: float | None = None,
-        cv: int = 5,
+        cv: CrossValidation = 5,
         calibration_size: float | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:

@@ -1,36 +1,53 @@
 """What the selective classifier and regressor have in common."""
 
 import contextlib
-import pickle
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-import joblib
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from solver._base.checks import Floats, as_integer, as_number
-from solver.estimators._learning import Plan, fit_model, is_frozen, learn_score
+from solver._base.checks import Floats, as_number
+from solver._base.errors import warn
+from solver._base.types import LabelsLike, Seed, VectorLike
+from solver.estimators._cross_fitting import checked_cv
+from solver.estimators._fitting import Fit, Plan, is_frozen, observe
+from solver.estimators._labelled import FIT_REQUESTS, LabelledRows
+from solver.estimators._overlap import SeenRows, fingerprint
+from solver.estimators._probe import ModelProbe, repeats_its_predictions
 from solver.estimators._rows import as_rows, check_columns, count_rows, draw_for_rows, take_rows
-from solver.estimators._sample import ScoreOptions, as_generator
-from solver.estimators._scores import Score, baseline_score
-from solver.estimators._splits import hold_out
-from solver.estimators._target import ACCEPT_ALL, Target
-from solver.estimators._tasks import Classification, Task
-from solver.selective import Rule
+from solver.estimators._sample import ScoreOptions, estimator_generator
+from solver.estimators._target import Target
+from solver.estimators._tasks import Task
+from solver.estimators._types import Inputs
+from solver.selective import Rule, VoidGuaranteeWarning
 
 
 class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
     """A model, an uncertainty score for its predictions, and a rule that thresholds the score."""
 
+    __metadata_request__fit: ClassVar[dict[str, bool | str]] = FIT_REQUESTS
+
+    #: None if the fit has learned nothing from its rows.
+    _seen: SeenRows | None = None
+    #: None unless the rule is certified.
+    _probe: ModelProbe | None = None
+
     @abstractmethod
     def _new_task(self, y: Any, n_rows: int) -> tuple[Task, NDArray[Any]]:
         """Return the task for the current `loss`, and the checked `y`."""
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(
+        self,
+        X: Inputs,
+        y: LabelsLike,
+        *,
+        groups: LabelsLike | None = None,
+        sample_weight: VectorLike | None = None,
+    ) -> Self:
         """Fit the model unless it is frozen, learn the score, and set the rule on held-out rows.
 
         Parameters
@@ -38,33 +55,46 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         X : anything that the estimator takes, with one entry per row
             For a frozen estimator, rows that it was not fitted on.
         y : array-like of shape (n_samples,)
+            The true labels or values.
+        groups : array-like of shape (n_samples,), optional
+            A label that dependent rows share, such as their patient. No split parts a group, and
+            a guarantee is then for a random row of a new group.
+        sample_weight : array-like of shape (n_samples,), optional
+            Weighs the rows for the model, the score and the rule. Refused with `confidence`.
 
         Returns
         -------
         self
         """
-        options = ScoreOptions.of(self)
-        n_folds = as_integer(self.cv, "cv", at_least=2)
-        share = self._calibration_share()
+        options, share = ScoreOptions.of(self), self.calibration_size
+        if share is not None:
+            share = as_number(share, "calibration_size", above=0, below=1)
         self._check_estimator()
         X = as_rows(X, self.estimator)
-        task, y = self._new_task(y, count_rows(X))
-        plan = Plan(task, Target.of(self, task, y), options, n_folds, share)
-        if plan.target.is_set:
-            model, score, rule = self._fit_with_rule(X, y, plan)
-        else:
-            model, rule = fit_model(self.estimator, X, y, task), ACCEPT_ALL
-            score = learn_score(self.estimator, model, X, y, plan)
+        task, labels = self._new_task(y, count_rows(X))
+        rows = LabelledRows.of(X, labels, groups, sample_weight)
+        target, cv = Target.of(self, task, rows), checked_cv(self.cv, len(labels))
+        plan = Plan(self.estimator, task, target, options, cv, share)
+        fit = plan.carry_out(rows)
+        rule, probe = _checked_rule(fit, task, target)
+        seen = None if plan.learns_nothing else SeenRows.of(rows)
         # Nothing is stored before here, so a fit that fails leaves the last one intact.
         check_columns(self, X, reset=True)
-        self.estimator_, self.rule_, self._task, self._score = model, rule, task, score
-        self._target = plan.target
-        self._learned_from = None if self._learns_nothing(options) else _fingerprint(X, y)
+        self.estimator_, self._task, self._score = fit.model, task, fit.score
+        self.rule_, self._target, self._probe, self._seen = rule, target, probe, seen
+        self._learned_from = None if plan.learns_nothing else fingerprint(X, labels)
         self._tie_seed = int(options.rng.integers(2**63))
-        score.report_to(self)
+        fit.score.report_to(self)
         return self
 
-    def calibrate(self, X: Any, y: Any) -> Self:
+    def calibrate(
+        self,
+        X: Inputs,
+        y: LabelsLike,
+        *,
+        groups: LabelsLike | None = None,
+        sample_weight: VectorLike | None = None,
+    ) -> Self:
         """Set the rule again, for the current target and loss. The model and score stay.
 
         Parameters
@@ -72,37 +102,58 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         X : anything that the estimator takes, with one entry per row
             Rows that neither `fit` nor a frozen estimator has seen. All of them are used.
         y : array-like of shape (n_samples,)
+            The true labels or values.
+        groups, sample_weight : array-like of shape (n_samples,), optional
+            As in `fit`. The groups must be new ones too.
 
         Returns
         -------
         self
+
+        Warns
+        -----
+        VoidGuaranteeWarning
+            If `confidence` is set and `fit` has seen many of these rows or groups. The very
+            same `X` and `y` are a ValueError.
         """
         X = self._checked_rows(X)
-        y = self._task.check_y(y, count_rows(X))
+        rows = LabelledRows.of(X, self._task.check_y(y, count_rows(X)), groups, sample_weight)
         current = self._task.with_loss(self.loss)
-        target = Target.of(self, current, y)
-        seen = self._learned_from
-        if target.confidence is not None and seen is not None and seen == _fingerprint(X, y):
-            raise ValueError(
-                "X and y are the rows that fit has seen, and a guarantee from them would be "
-                "false. Calibrate on other rows."
-            )
-        outputs = self._task.read(self.estimator_, X)
-        self.rule_ = target.rule(self._score.uncertainty(X, outputs), current.losses(y, outputs))
+        target = Target.of(self, current, rows)
+        overlap = None if target.confidence is None else self._overlap_with(rows)
+        # The score reads the model under the loss that it was learned with.
+        sample = observe(self.estimator_, rows, self._task, judge=current)
+        uncertainty = self._score.uncertainty(rows.X, sample.outputs)
+        rule = target.rule(uncertainty, sample, np.random.default_rng(self._tie_seed))
+        if overlap is not None:
+            rule = _voided(rule, f"{overlap}. Calibrate on other ones.")
+        fit = Fit(self.estimator_, self._score, rule, sample)
+        self.rule_, self._probe = _checked_rule(fit, self._task, target)
         self._target = target
         return self
 
-    def predict(self, X: Any) -> Any:
-        """Return the model's prediction for every row, accepted or not."""
-        X = self._checked_rows(X)
-        return self.estimator_.predict(X)
+    def predict(self, X: Inputs) -> NDArray[Any]:
+        """Return the model's prediction for every row, accepted or not.
 
-    def uncertainty(self, X: Any) -> Floats:
-        """Return each row's score. Higher means less trustworthy, and only the order matters."""
+        Parameters
+        ----------
+        X : anything that the estimator takes, with one entry per row
+        """
+        X = self._checked_rows(X)
+        predictions: NDArray[Any] = self.estimator_.predict(X)
+        return predictions
+
+    def uncertainty(self, X: Inputs) -> Floats:
+        """Return each row's score. Higher means less trustworthy, and only the order matters.
+
+        Parameters
+        ----------
+        X : anything that the estimator takes, with one entry per row
+        """
         X = self._checked_rows(X)
         return self._score.uncertainty(X, self._task.read(self.estimator_, X))
 
-    def accept(self, X: Any, random_state: Any = None) -> NDArray[np.bool_]:
+    def accept(self, X: Inputs, random_state: Seed = None) -> NDArray[np.bool_]:
         """Return a mask that is True where the rule accepts the prediction.
 
         Parameters
@@ -112,11 +163,18 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
             Decides rows that lie on the threshold of a randomized rule. None draws from the
             fitted seed and each row's content, so a row gets the same answer in any batch.
             Only further copies of a row in one batch get draws of their own.
+
+        Warns
+        -----
+        VoidGuaranteeWarning
+            If the target or the loss has changed since the rule was set, or the model since the
+            rule was certified. The old rule still answers.
         """
         X = self._checked_rows(X)
-        uncertainty = self._target.mend_tie(self.uncertainty(X), self.rule_)
+        uncertainty = self._target.as_applied(self.uncertainty(X), self.rule_)
+        self._warn_if_stale()
         if random_state is not None:
-            return self.rule_.accept(uncertainty, as_generator(random_state))
+            return self.rule_.accept(uncertainty, estimator_generator(random_state))
         probability = self.rule_.acceptance_probability(uncertainty)
         accepted: NDArray[np.bool_] = probability == 1
         tied = np.flatnonzero((probability > 0) & ~accepted)
@@ -124,11 +182,18 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
             accepted[tied] = draw_for_rows(take_rows(X, tied), self._tie_seed) < probability[tied]
         return accepted
 
-    def losses(self, X: Any, y: Any) -> Floats:
-        """Return the loss of each row's prediction, as risk-coverage curves need it."""
+    def losses(self, X: Inputs, y: LabelsLike) -> Floats:
+        """Return the loss of each row's prediction, as risk-coverage curves need it.
+
+        Parameters
+        ----------
+        X : anything that the estimator takes, with one entry per row
+        y : array-like of shape (n_samples,)
+            The true labels or values.
+        """
         X = self._checked_rows(X)
-        y = self._task.check_y(y, count_rows(X))
-        return self._task.with_loss(self.loss).losses(y, self._task.read(self.estimator_, X))
+        truth = self._task.check_y(y, count_rows(X))
+        return self._task.with_loss(self.loss).losses(truth, self._task.read(self.estimator_, X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -138,31 +203,28 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
                 setattr(tags.input_tags, name, getattr(inner, name))
         return tags
 
-    def _fit_with_rule(self, X: Any, y: NDArray[Any], plan: Plan) -> tuple[Any, Score, Rule]:
-        task, options = plan.task, plan.options
-        model, score = self.estimator, None
-        if not self._learns_nothing(options):
-            classes = None
-            if isinstance(task, Classification) and not is_frozen(model):
-                classes = task.encode(y)
-            learning, calibration = hold_out(len(y), plan.calibration_share, options.rng, classes)
-            X_learning, y_learning = take_rows(X, learning), y[learning]
-            model = fit_model(self.estimator, X_learning, y_learning, task)
-            if options.score_model != "baseline":
-                score = learn_score(self.estimator, model, X_learning, y_learning, plan)
-            X, y = take_rows(X, calibration), y[calibration]
-        outputs = task.read(model, X)
-        losses = task.losses(y, outputs)
-        score = score or baseline_score(outputs, losses)
-        return model, score, plan.target.rule(score.uncertainty(X, outputs), losses)
+    def _overlap_with(self, rows: LabelledRows) -> str | None:
+        if self._learned_from is not None and self._learned_from == fingerprint(rows.X, rows.y):
+            raise ValueError(
+                "X and y are the rows that fit has seen, and a guarantee from them would be "
+                "false. Calibrate on other rows."
+            )
+        return None if self._seen is None else self._seen.overlap_with(rows)
 
-    def _learns_nothing(self, options: ScoreOptions) -> bool:
-        return is_frozen(self.estimator) and options.score_model == "baseline"
-
-    def _calibration_share(self) -> float:
-        if self.calibration_size is None:
-            return 1 / 2 if is_frozen(self.estimator) else 1 / 3
-        return as_number(self.calibration_size, "calibration_size", above=0, below=1)
+    def _warn_if_stale(self) -> None:
+        if changed := self._target.changed_in(self):
+            warn(
+                f"The rule was set before {' and '.join(changed)} changed, so it does not meet "
+                "the current target. Call calibrate on new rows, or fit again.",
+                VoidGuaranteeWarning,
+            )
+        elif self._probe is not None and not self._probe.recognizes(self.estimator_, self._task):
+            warn(
+                "The guarantee is void: the estimator no longer answers as it did when the rule "
+                "was certified. It has been refitted or changed, or it predicts at random. Fit "
+                "again, on rows that it has not seen.",
+                VoidGuaranteeWarning,
+            )
 
     def _check_estimator(self) -> None:
         if isinstance(self.estimator, type) or not hasattr(self.estimator, "predict"):
@@ -186,9 +248,22 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         return X
 
 
-def _fingerprint(*values: Any) -> int | None:
-    """Return a hash of the content, or None for objects that cannot be pickled."""
-    try:
-        return int(joblib.hash(values, coerce_mmap=True), 16)
-    except (pickle.PicklingError, TypeError, AttributeError):
-        return None
+def _checked_rule(fit: Fit, task: Task, target: Target) -> tuple[Rule, ModelProbe | None]:
+    """Return the rule, and for a certified one the means to recognize its model later."""
+    if target.confidence is None or fit.calibration is None:
+        return fit.rule, None
+    rule = fit.rule
+    if not repeats_its_predictions(fit.model, task, fit.calibration):
+        rule = _voided(
+            rule,
+            "the estimator predicts differently when it is asked about the same rows again, so "
+            "predict would not return the predictions that accept judges. Turn off its randomness, "
+            "and any dependence on the batch.",
+        )
+    return rule, ModelProbe.of(fit.model, task, fit.calibration)
+
+
+def _voided(rule: Rule, cause: str) -> Rule:
+    """Warn, and return the rule without its certificate."""
+    warn(f"The guarantee is void: {cause}", VoidGuaranteeWarning)
+    return Rule(rule.threshold, rule.tie_probability)

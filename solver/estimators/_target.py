@@ -1,20 +1,26 @@
 """What the user asks of the rule: a risk, a coverage or a reject cost."""
 
+import copy
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from solver._base.checks import Floats, as_number
+from solver._learning.folds import RowIndices
+from solver._learning.spending import Verdict, certify_wider
+from solver.estimators._labelled import LabelledRows
+from solver.estimators._sample import Sample
 from solver.estimators._tasks import Task
 from solver.selective import Rule, rule_for_cost, rule_for_coverage, rule_for_risk
+from solver.selective._ties import snap_to_threshold
 
 ACCEPT_ALL = Rule(math.inf, 1.0)
 
-# The last bits of a row's score can depend on its place in a matrix product.
-_TIE_WIDTH = 1e-12
+# The baseline's part of the error level, when it competes with a learned score. A learned score
+# that wins mostly wins by far, and needs little. With half, a good baseline lost several points.
+_BASELINE_SHARE = 0.8
 
 _BOUNDS: dict[str, dict[str, float]] = {
     "risk": {"at_least": 0},
@@ -35,9 +41,10 @@ class Target:
     cost: float | None = None
     confidence: float | None = None
     max_loss: float | None = None
+    loss: Any = None
 
     @classmethod
-    def of(cls, estimator: Any, task: Task, y: NDArray[Any]) -> "Target":
+    def of(cls, estimator: Any, task: Task, rows: LabelledRows) -> "Target":
         given = {
             name: as_number(getattr(estimator, name), name, **bounds)
             for name, bounds in _BOUNDS.items()
@@ -50,19 +57,32 @@ class Target:
             )
         if "confidence" in given and "risk" not in given:
             raise ValueError("confidence needs a target risk to certify, but risk is None")
+        if "confidence" in given and rows.weights is not None:
+            raise ValueError(
+                "sample_weight cannot be used with confidence, whose test counts each row as one "
+                "independent draw. Fit without a target, and calibrate on unweighted rows."
+            )
+        # A copy of a matrix, so that a later change to the user's own is noticed.
+        loss = estimator.loss if callable(estimator.loss) else copy.deepcopy(estimator.loss)
         if "confidence" not in given or "max_loss" in given:
-            return cls(None, **given)
-        loss_values = task.possible_losses(y)
+            return cls(None, loss=loss, **given)
+        loss_values = task.possible_losses(rows.y)
         if loss_values is None:
             raise ValueError(
                 "confidence needs max_loss, the largest loss that can ever occur. If there is "
                 "none, pass a callable loss that caps the error, or one that returns booleans."
             )
-        return cls(loss_values, **given)
+        return cls(loss_values, loss=loss, **given)
 
     @property
     def is_set(self) -> bool:
         return (self.risk, self.coverage, self.cost) != (None, None, None)
+
+    def changed_in(self, estimator: Any) -> list[str]:
+        """Return those parameters of the estimator that would now give another rule."""
+        uses_loss = self.risk is not None or self.cost is not None
+        names = [*_BOUNDS, "loss"] if uses_loss else [*_BOUNDS]
+        return [n for n in names if not np.array_equal(getattr(estimator, n), getattr(self, n))]
 
     def check_bound(self, losses: Floats) -> None:
         """Refuse a `max_loss` that rows outside the calibration set have already disproved."""
@@ -72,31 +92,53 @@ class Target:
                 "Pass a callable loss that caps the error, or one that returns booleans."
             )
 
-    def rule(self, uncertainty: Floats, losses: Floats) -> Rule:
-        rule = self._exact_rule(uncertainty, losses)
-        mended = self.mend_tie(uncertainty, rule)
-        return rule if (mended == uncertainty).all() else self._exact_rule(mended, losses)
+    def rule(self, uncertainty: Floats, sample: Sample, rng: np.random.Generator) -> Rule:
+        if self.confidence is not None:
+            return rule_for_risk(
+                uncertainty, sample.losses, groups=sample.groups, random_state=rng, **self._test
+            )
+        rule = self._uncertified_rule(uncertainty, sample)
+        snapped = self.as_applied(uncertainty, rule)
+        return rule if (snapped == uncertainty).all() else self._uncertified_rule(snapped, sample)
 
-    def mend_tie(self, uncertainty: Floats, rule: Rule) -> Floats:
-        """Put the scores that only rounding keeps from the threshold on it.
+    def error_allowance(self, rows: LabelledRows) -> float:
+        """Return how many of the largest losses a certified risk allows in these rows or groups."""
+        possible = [0.0, self.max_loss or 0.0] if self.loss_values is None else self.loss_values
+        n_units = len(rows) if rows.groups is None else len(np.unique(rows.groups))
+        return float(n_units * ((self.risk or 0.0) - min(possible)) / (np.ptp(possible) or 1.0))
 
-        A certified threshold lies between scores, and must be applied exactly as it was tested.
-        """
+    def wider_rule(
+        self, sample: Sample, challenger: Floats, certifying: RowIndices, rng: np.random.Generator
+    ) -> Verdict:
+        """Certify the baseline on all of `sample`, and a challenger on its `certifying` rows."""
+        baseline, losses = sample.outputs.baseline, sample.losses
+        return certify_wider(
+            baseline,
+            losses,
+            challenger,
+            certifying,
+            rng=rng,
+            groups=sample.groups,
+            baseline_share=_BASELINE_SHARE,
+            **self._test,
+        )
+
+    def as_applied(self, uncertainty: Floats, rule: Rule) -> Floats:
+        """Return the scores that `rule` is to decide. A certified rule takes them as they are."""
         if self.confidence is not None:
             return uncertainty
-        tied = np.isclose(uncertainty, rule.threshold, rtol=_TIE_WIDTH, atol=0)
-        return np.where(tied, rule.threshold, uncertainty)
+        return snap_to_threshold(uncertainty, rule.threshold)
 
-    def _exact_rule(self, uncertainty: Floats, losses: Floats) -> Rule:
+    @property
+    def _test(self) -> dict[str, Any]:
+        return {n: getattr(self, n) for n in ("risk", "confidence", "max_loss", "loss_values")}
+
+    def _uncertified_rule(self, uncertainty: Floats, sample: Sample) -> Rule:
+        losses, weights = sample.losses, sample.weights
         if self.risk is not None:
-            return rule_for_risk(
-                uncertainty,
-                losses,
-                self.risk,
-                confidence=self.confidence,
-                max_loss=self.max_loss,
-                loss_values=self.loss_values,
-            )
+            return rule_for_risk(uncertainty, losses, sample_weight=weights, **self._test)
         if self.coverage is not None:
-            return rule_for_coverage(uncertainty, self.coverage)
-        return ACCEPT_ALL if self.cost is None else rule_for_cost(uncertainty, losses, self.cost)
+            return rule_for_coverage(uncertainty, self.coverage, sample_weight=weights)
+        if self.cost is not None:
+            return rule_for_cost(uncertainty, losses, self.cost, sample_weight=weights)
+        return ACCEPT_ALL

@@ -6,6 +6,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from solver import solve  # noqa: E402
+from solver._learning.choosing_c import RankingRows  # noqa: E402
 from solver.estimators import _mlp  # noqa: E402
 from solver.estimators._mlp import fit_mlp  # noqa: E402
 from solver.selective import aurc  # noqa: E402
@@ -68,16 +69,9 @@ def test_the_last_layer_is_the_solvers_optimum_on_all_rows(fitted):
     assert optimum.lower_bound <= fitted.last_layer.objective <= 1.001 * optimum.objective
 
 
-def test_a_given_alpha_is_kept_and_validated_on_the_reported_rows(few_steps):
-    features, losses, predictions, _ = draw(500)
-    score = fit_mlp(features, losses, predictions, alpha=1e3, random_state=0)
-    assert score.alpha == 1e3
-
-    hidden, rows = _mlp._hidden(score.layers, features, np.float32), score.validation_rows
-    others = np.delete(np.arange(500), rows)
-    without = solve(hidden[others], losses[others], 1e3, predictions=predictions[others])
-    expected = aurc(without.uncertainty(hidden[rows], predictions[rows]), losses[rows])
-    assert score.validation_aurc == pytest.approx(expected)
+def test_a_given_alpha_is_kept(few_steps):
+    score = fit_mlp(*draw(500)[:3], alpha=1e3, random_state=0)
+    assert score.alpha == score.last_layer.C == 1e3
 
 
 def test_survives_pickling(fitted):
@@ -186,12 +180,14 @@ def test_training_stops_early_and_keeps_the_best_layers(monkeypatch):
     rng = np.random.default_rng(0)
     network, seen = _mlp._Network(features, predictions, rng), []
 
-    def best_at_the_third_check(scores, losses):
+    def best_at_the_third_check(scores, losses, sample_weight):
         seen.append(network.copy_hidden_layers())
         return abs(len(seen) - 3)
 
     monkeypatch.setattr(_mlp, "aurc", best_at_the_third_check)
-    layers = _mlp._train(network, losses, _mlp._split_rows(losses, rng), rng, verbose=False)
+    layers = _mlp._train(
+        network, RankingRows(features, losses), _mlp._split_rows(losses, rng), rng, verbose=False
+    )
     assert len(seen) == 3 + _mlp._PATIENCE_CHECKS
     np.testing.assert_equal(layers, seen[2])
     assert not np.array_equal(layers[0][0], seen[-1][0][0])

@@ -6,9 +6,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from solver.estimators import FallbackWarning, SelectiveClassifier, SelectiveRegressor, _learning
-from solver.estimators._sample import as_generator
-from solver.estimators._splits import class_folds, hold_out
+from solver._learning.folds import folds
+from solver.estimators import FallbackWarning, SelectiveClassifier, SelectiveRegressor, _fitting
+from solver.estimators._sample import estimator_generator
+from solver.estimators._splits import hold_out, training_on_every_class
 from solver.selective import Rule, UnmetTargetWarning, rule_for_cost, rule_for_risk
 from tests.estimators.problems import Echo, Spy, echo_rows, frozen_logistic, noisy_region
 
@@ -39,20 +40,21 @@ def test_no_target_accepts_everything():
 def test_losses_and_the_rule_come_from_unseen_rows(monkeypatch):
     X, y = noisy_region(300)
     X = np.column_stack([X, np.arange(300)])
-    learned_from, fit_score = set(), _learning.fit_score
+    learned_from, fit_score = set(), _fitting.fit_score
 
-    def spy_on_score(X, outputs, losses, *args, **kwargs):
+    def spy_on_score(sample, *args, **kwargs):
+        X = sample.features
         learned_from.update(X[:, -1])
-        np.testing.assert_array_equal(losses, (X[:, 0] > 0) != y[X[:, -1].astype(int)])
-        return fit_score(X, outputs, losses, *args, **kwargs)
+        np.testing.assert_array_equal(sample.losses, (X[:, 0] > 0) != y[X[:, -1].astype(int)])
+        return fit_score(sample, *args, **kwargs)
 
-    monkeypatch.setattr(_learning, "fit_score", spy_on_score)
+    monkeypatch.setattr(_fitting, "fit_score", spy_on_score)
     monkeypatch.setattr(Spy, "log", [])
     model = SelectiveClassifier(Spy(), score_model="linear", alpha=1, coverage=0.5).fit(X, y)
-    assert len(Spy.log) == 6
     assert all(not seen & asked for seen, asked in Spy.log)
     seen, calibration = Spy.log[-1]
     assert seen == model.estimator_.seen_ == learned_from
+    assert all(fitted | asked <= seen for fitted, asked in Spy.log[:-1])
     assert (len(seen), len(calibration)) == (200, 100)
 
 
@@ -77,7 +79,7 @@ def test_nothing_in_the_calibration_rows_shapes_the_score(loss):
     model = SelectiveClassifier(LogisticRegression(), loss=loss, coverage=0.5, cv=2, random_state=0)
     before = model.fit(X, y).uncertainty(X), model.alpha_, model.validation_aurc_
     assert model.score_model_ == "auto"
-    _, calibration = hold_out(600, 1 / 3, as_generator(0))
+    _, calibration = hold_out(600, 1 / 3, estimator_generator(0))
     X_other, y_other = X.copy(), y.copy()
     X_other[calibration] *= 100
     y_other[calibration] = np.resize([1, 3, 50], len(calibration))
@@ -100,7 +102,7 @@ def test_hold_out_ignores_the_labels_of_calibration_rows():
 
 def test_every_fold_trains_on_every_class():
     classes = np.array([0] * 9 + [1, 1, 2])
-    splits = class_folds(classes, 5, np.random.default_rng(0))
+    splits = training_on_every_class(folds(classes, 5, np.random.default_rng(0)), classes)
     assert all(set(classes[train]) == {0, 1, 2} for train, _ in splits)
     assert not any(set(train) & set(test) for train, test in splits)
     assert sorted(np.concatenate([test for _, test in splits])) == list(range(11))

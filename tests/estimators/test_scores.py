@@ -16,8 +16,8 @@ from solver.estimators import (
     SelectiveClassifier,
     SelectiveRegressor,
     UncertaintyRanker,
+    _choosing_score,
     _rows,
-    _scores,
     neg_aurc_scorer,
 )
 from solver.estimators._forest import grow_forest
@@ -130,7 +130,7 @@ def test_a_rows_score_does_not_depend_on_its_batch(monkeypatch):
 
 
 def test_auto_learns_from_a_sample_of_many_rows(monkeypatch):
-    monkeypatch.setattr(_scores, "_MAX_ROWS_FOR_AUTO", 600)
+    monkeypatch.setattr(_choosing_score, "_MAX_ROWS_FOR_AUTO", 600)
     assert ratio_to_baseline(frozen_logistic(), noisy_region(2000), noisy_region(2000, 1))[1] < 0.5
 
 
@@ -139,14 +139,15 @@ def test_forest_answers_for_its_own_rows_have_not_seen_them():
     X, labels = rng.normal(size=(300, 4)), rng.integers(2, size=300)
     forest, unseen = grow_forest(X, labels, rng)
     left_out, answers = ~np.isnan(unseen), forest.answers(X)
-    assert (left_out.sum(axis=1) == 34).all()
+    assert (3 * left_out.sum(axis=1) == len(forest.trees)).all()
     np.testing.assert_array_equal(answers[left_out], unseen[left_out])
     right = answers == labels[:, None]
     assert right[~left_out].all()
     assert right[left_out].mean() == pytest.approx(0.5, abs=0.05)
 
 
-def test_leaves_of_equal_rows_sample_their_labels():
+def test_leaves_of_equal_rows_sample_their_labels(monkeypatch):
+    monkeypatch.undo()  # All the trees.
     labels = (np.arange(200) < 60).astype(int)
     forest, _ = grow_forest(np.zeros((200, 1)), labels, np.random.default_rng(0))
     assert forest.answers(np.zeros((1, 1))).mean() == pytest.approx(0.3, abs=0.12)

@@ -35,7 +35,12 @@ from tests.estimators.problems import frozen_logistic, noisy_region, uneven_nois
         SelectiveClassifier(GaussianNB(), score_model="linear", alpha=0.1, coverage=0.8, cv=2),
         SelectiveRegressor(Ridge(), cv=2),
         UncertaintyRanker(),
-    ]
+    ],
+    expected_failed_checks=lambda estimator: (
+        {"check_sample_weight_equivalence_on_dense_data": "a target's split can part the repeats"}
+        if getattr(estimator, "coverage", None)
+        else {}
+    ),
 )
 def test_estimator_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # Or else the array API checks are skipped.

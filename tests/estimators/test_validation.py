@@ -1,0 +1,182 @@
+"""Validation says what a score does on new rows, and "auto" falls back to the best simple score."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.frozen import FrozenEstimator
+from sklearn.tree import DecisionTreeClassifier
+
+from solver.estimators import (
+    FallbackWarning,
+    SelectiveClassifier,
+    UncertaintyRanker,
+    _choosing_score,
+)
+from solver.estimators._outputs import Outputs
+from solver.estimators._sample import Sample, estimator_generator
+from solver.estimators._splits import hold_out
+from solver.estimators._validation import Validation
+from solver.selective import aurc, rule_for_risk
+from tests.estimators.problems import Echo, echo_rows, frozen_logistic, noisy_region
+
+
+def confident_log(n_rows, seed, power=12):
+    """Return a confidence that is the chance of being right, and the errors."""
+    rng = np.random.default_rng(seed)
+    confidence = 1 - 0.9 * rng.random(n_rows) ** power
+    return confidence, rng.random(n_rows) > confidence
+
+
+@pytest.mark.parametrize("n_values", [20, 300])
+def test_pure_noise_is_not_reported_as_a_gain(n_values):
+    rng = np.random.default_rng(0)
+    X, losses = rng.integers(n_values, size=(1000, 1)), rng.random(1000) < 0.2
+    ranker = UncertaintyRanker(random_state=0).fit(X, losses)
+    assert ranker.score_model_ == "baseline"
+    assert ranker.validation_aurc_ == ranker.baseline_aurc_ == pytest.approx(0.2, abs=0.03)
+
+
+@pytest.mark.parametrize("score_model", ["auto", "linear", "quadratic", "mlp"])
+def test_a_validation_rows_loss_reaches_nothing_that_scores_it(score_model, monkeypatch):
+    """Neither through the trees, nor through the choice of alpha, nor by stopping the training."""
+    if score_model == "mlp":
+        pytest.importorskip("torch")
+        monkeypatch.setattr("solver.estimators._mlp._MAX_STEPS", 10)
+    X, losses = np.random.default_rng(0).normal(size=(120, 2)), 1.0 * (np.arange(120) % 2)
+    scored, add = [], Validation.add
+
+    def spy(self, held_out, uncertainties):
+        scored.append(uncertainties[score_model])
+        add(self, held_out, uncertainties)
+
+    monkeypatch.setattr(Validation, "add", spy)
+    monkeypatch.setattr(_choosing_score, "folds", lambda *_: [np.split(np.arange(120), [90])])
+    for y in (losses, np.append(losses[:90], 1 - losses[90:])):
+        UncertaintyRanker(score_model, random_state=0).fit(X, y)
+    assert np.ptp(scored[0]) > 0
+    np.testing.assert_array_equal(*scored)
+
+
+def test_cross_fitted_outputs_do_not_betray_the_labels():
+    """With five rows to a value, a clone's output and the value give away a row's label."""
+    X, y = np.arange(600)[:, None] // 5, np.random.default_rng(0).integers(2, size=600)
+    selective = SelectiveClassifier(DecisionTreeClassifier(), random_state=0).fit(X, y)
+    assert selective.validation_aurc_ > 0.42
+
+
+def test_real_differences_between_few_values_are_found_and_reported_truly():
+    rng = np.random.default_rng(0)
+    risks, values = rng.permutation(np.linspace(0, 0.5, 20)), rng.integers(20, size=2000)
+    ranker = UncertaintyRanker(random_state=0)
+    ranker.fit(values[:, None], rng.random(2000) < risks[values])
+    true_area = -ranker.score(values[:, None], risks[values])
+    assert true_area < 1.1 * aurc(risks[values], risks[values])
+    assert ranker.validation_aurc_ == pytest.approx(true_area, rel=0.3)
+
+
+@pytest.mark.parametrize("copies", [1, 4])
+def test_the_standard_error_is_that_of_a_random_ranking(copies):
+    rng = np.random.default_rng(0)
+    groups = np.arange(500).repeat(copies)
+    losses = (rng.random(500) < 0.2).astype(float)[groups]
+    sample = Sample(None, Outputs.without_confidence(groups), losses, groups=groups)
+    gains, errors = [], []
+    for _ in range(200):
+        validation = Validation()
+        validation.add(sample, {"constant": 0 * losses, "random": rng.random(500)[groups]})
+        gains.append(validation.aurc("constant") - validation.aurc("random"))
+        errors.append(validation._standard_error("random", "constant"))
+    assert np.mean(errors) == pytest.approx(np.std(gains), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    "as_X",
+    [
+        lambda confidence, noise: confidence[:, None],
+        lambda confidence, noise: np.c_[noise[:, :9], -100 * confidence],
+        lambda confidence, noise: pd.DataFrame({"kind": "a", "p": confidence, "x": noise[:, 0]}),
+        lambda confidence, noise: sparse.csr_array(np.c_[noise > 2, confidence]),
+    ],
+)
+def test_few_errors_fall_back_to_the_column_that_ranks_them(as_X):
+    def log(n_rows, seed):
+        confidence, wrong = confident_log(n_rows, seed)
+        noise = np.random.default_rng(seed + 9).normal(size=(n_rows, 80))
+        return as_X(confidence, noise), wrong, confidence
+
+    X, wrong, _ = log(200, seed=2)
+    with pytest.warns(FallbackWarning, match="the column of X that ranks best"):
+        ranker = UncertaintyRanker(random_state=0).fit(X, wrong)
+    assert (ranker.score_model_, ranker.alpha_) == ("auto", None)
+    X, wrong, confidence = log(2000, seed=1)
+    assert -ranker.score(X, wrong) == pytest.approx(aurc(-confidence, wrong), rel=0.02)
+
+
+def test_a_confidence_that_cannot_be_beaten_is_kept():
+    confidence, wrong = confident_log(1000, seed=0)
+    noise = np.random.default_rng(1).normal(size=(1000, 3))
+    ranker = UncertaintyRanker(random_state=0).fit(noise, wrong, certainty=confidence)
+    assert ranker.score_model_ == "baseline"
+    np.testing.assert_array_equal(ranker.predict(noise, certainty=confidence), -confidence)
+    ranker.fit(np.c_[noise, confidence], wrong)
+    assert -ranker.score(np.c_[noise, confidence], wrong) == aurc(-confidence, wrong)
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_auto_builds_on_a_logged_confidence(scale):
+    def log(n_rows, seed):
+        confidence, wrong = confident_log(n_rows, seed, power=6)
+        X = np.random.default_rng(seed + 9).uniform(size=(n_rows, 2))
+        return X, wrong | ((X[:, 0] > 0.8) & (X[:, 1] > 0.5)), scale * confidence
+
+    X, wrong, certainty = log(1200, seed=0)
+    ranker = UncertaintyRanker(random_state=0).fit(X, wrong, certainty=certainty)
+    X, wrong, certainty = log(3000, seed=1)
+    alone = min(aurc(-certainty, wrong), aurc((X[:, 0] > 0.8) & (X[:, 1] > 0.5), wrong))
+    assert -ranker.score(X, wrong, certainty=certainty) < 0.6 * alone
+
+
+def test_certainty_is_checked():
+    confidence, wrong = confident_log(500, seed=0)
+    X, ranker = np.zeros((500, 1)), UncertaintyRanker("baseline")
+    with pytest.warns(UserWarning, match="sign of certainty looks reversed"):
+        ranker.fit(X, wrong, certainty=1 - confidence)
+    with pytest.raises(ValueError, match="certainty is needed"):
+        ranker.predict(X)
+    with pytest.raises(ValueError, match="certainty must be None"):
+        ranker.fit(X, wrong).predict(X, certainty=confidence)
+
+
+def test_a_good_baseline_is_certified_on_all_rows():
+    confidence, wrong = confident_log(2000, seed=0)
+    X, y = echo_rows((1 - confidence) / 2, wrong)
+    model = SelectiveClassifier(FrozenEstimator(Echo()), risk=0.02, confidence=0.95, random_state=0)
+    certificate = model.fit(X, y).rule_.certificate
+    assert (model.score_model_, certificate.n_rows, certificate.confidence) == (
+        "baseline",
+        2000,
+        0.95,
+    )
+    assert certificate.level < 0.05
+    alone = rule_for_risk(X[:, 1], wrong, 0.02, confidence=0.95).accept(X[:, 1])
+    assert alone.mean() - 0.02 < model.accept(X).mean() <= alone.mean()
+
+
+def test_few_labels_all_go_to_the_baseline():
+    confidence, wrong = confident_log(300, seed=0)
+    X, y = echo_rows((1 - confidence) / 2, wrong)
+    model = SelectiveClassifier(FrozenEstimator(Echo()), risk=0.02, confidence=0.95).fit(X, y)
+    assert model.rule_ == rule_for_risk(model.uncertainty(X), wrong, 0.02, confidence=0.95)
+    assert model.rule_.certificate.level == pytest.approx(0.05)
+
+
+def test_a_challenger_is_certified_on_rows_whose_labels_it_never_saw():
+    X, y = noisy_region(1000)
+    model = SelectiveClassifier(frozen_logistic(), risk=0.1, confidence=0.95, random_state=0)
+    before = model.fit(X, y).uncertainty(X)
+    assert (model.score_model_, model.rule_.certificate.n_rows) == ("auto", 500)
+    assert model.rule_.certificate.level == pytest.approx(0.01)
+    _, certifying = hold_out(1000, 0.5, estimator_generator(0))
+    y[certifying] ^= X[certifying, 1] > 0.5
+    np.testing.assert_array_equal(model.fit(X, y).uncertainty(X), before)
