@@ -83,8 +83,8 @@ def _choose(
 ) -> FittedScore:
     """Learn the winner from all rows. `candidates` run from the simplest to the most complex."""
     validation = _validate(candidates, learner, rehearsals)
-    if not validation.folds:  # Too few rows to leave any out.
-        validation.add(sample, dict.fromkeys(candidates, sample.outputs.baseline))
+    if not validation.folds:
+        return _unvalidated(candidates[-1], learner, sample)
     winner = candidates[-1]
     if learner.options.score_model == "auto":
         winner = "baseline"
@@ -97,6 +97,19 @@ def _choose(
         validation_aurc=validation.aurc(winner),
         baseline_aurc=validation.aurc("baseline"),
     )
+
+
+def _unvalidated(model: str, learner: Learner, sample: Sample) -> FittedScore:
+    """Return a score that was asked for by name, with NaN for its figures, or else the baseline."""
+    if learner.options.score_model != "auto":
+        return learner.learn(model, sample, is_final=True)
+    if model == "auto":
+        warn(
+            "Too few rows to validate a score, as the estimator cannot be fitted on half of them. "
+            "Falling back to the baseline.",
+            FallbackWarning,
+        )
+    return baseline_score(sample)
 
 
 def _validate(

@@ -149,7 +149,6 @@ class _Teacher:
 
     def sample(self, rows: LabelledRows, outputs: Outputs) -> Sample:
         sample = _with_losses(rows, outputs, self._plan.task)
-        self._plan.target.check_bound(sample.losses)
         return replace(
             sample,
             outputs=outputs.numbered_within(self._classes),
@@ -161,13 +160,17 @@ class _Teacher:
         """Cross-fit afresh without each validation fold: a clone's outputs betray its labels."""
         for split in trainer.splits(rows, VALIDATION_FOLDS):
             training, held_out = map(rows.take, split)
-            if inner := trainer.splits(training, _REHEARSAL_FOLDS):
-                yield (
-                    self.sample(*trainer.cross_fit(training, inner)),
-                    self.sample(held_out, trainer.held_out_outputs(rows, split)),
-                )
+            if not (inner := trainer.splits(training, _REHEARSAL_FOLDS)):
+                continue
+            try:
+                taught = trainer.cross_fit(training, inner)
+                outputs = trainer.held_out_outputs(rows, split)
+            except ValueError:  # A model that took the real folds may refuse these smaller ones.
+                continue
+            yield self.sample(*taught), self.sample(held_out, outputs)
 
     def teach(self, sample: Sample, rehearsals: Iterator[Rehearsal] | None = None) -> FittedScore:
+        self._plan.target.check_bound(sample.losses)
         has_labels = isinstance(self._known, Classification)
         score = fit_score(sample, self._plan.options, has_labels=has_labels, rehearsals=rehearsals)
         return replace(score, classes=self._classes)

@@ -44,6 +44,8 @@ def _block_hashes(X: Any) -> Hashes:
         return sums
     if type(X) is np.ndarray and X.dtype.kind in "biuf":
         return _matrix_hashes(X.reshape(len(X), -1))
+    if not hasattr(X, "shape") and not hasattr(X, "to_numpy"):
+        X = [X[row] for row in range(len(X))]  # A data set of the user's own may be no array.
     columns = columns_of(X, is_ragged=False)
     hashes: Hashes = np.sum([_column_hashes(c.values, j) for j, c in enumerate(columns)], axis=0)
     return hashes

@@ -60,4 +60,5 @@ def _agree(before: NDArray[Any], after: NDArray[Any]) -> bool:
     finite = before[np.isfinite(before)]
     if before.dtype.kind != "f" or len(finite) == 0:
         return np.array_equal(before, after)
-    return np.allclose(after, before, rtol=_SIZE_TOLERANCE, atol=_SPREAD_TOLERANCE * np.ptp(finite))
+    tolerance = _SPREAD_TOLERANCE * np.ptp(finite)
+    return np.allclose(after, before, _SIZE_TOLERANCE, tolerance, equal_nan=True)

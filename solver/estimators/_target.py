@@ -45,11 +45,7 @@ class Target:
 
     @classmethod
     def of(cls, estimator: Any, task: Task, rows: LabelledRows) -> "Target":
-        given = {
-            name: as_number(getattr(estimator, name), name, **bounds)
-            for name, bounds in _BOUNDS.items()
-            if getattr(estimator, name) is not None
-        }
+        given = {n: value for n in _BOUNDS if (value := _checked(estimator, n)) is not None}
         targets = [name for name in ("risk", "coverage", "cost") if name in given]
         if len(targets) > 1:
             raise ValueError(
@@ -80,9 +76,11 @@ class Target:
 
     def changed_in(self, estimator: Any) -> list[str]:
         """Return those parameters of the estimator that would now give another rule."""
+        changed = [name for name in _BOUNDS if _checked(estimator, name) != getattr(self, name)]
         uses_loss = self.risk is not None or self.cost is not None
-        names = [*_BOUNDS, "loss"] if uses_loss else [*_BOUNDS]
-        return [n for n in names if not np.array_equal(getattr(estimator, n), getattr(self, n))]
+        if uses_loss and not np.array_equal(estimator.loss, self.loss):
+            changed.append("loss")
+        return changed
 
     def check_bound(self, losses: Floats) -> None:
         """Refuse a `max_loss` that rows outside the calibration set have already disproved."""
@@ -142,3 +140,8 @@ class Target:
         if self.cost is not None:
             return rule_for_cost(uncertainty, losses, self.cost, sample_weight=weights)
         return ACCEPT_ALL
+
+
+def _checked(estimator: Any, name: str) -> float | None:
+    value = getattr(estimator, name)
+    return None if value is None else as_number(value, name, **_BOUNDS[name])

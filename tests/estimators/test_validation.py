@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.frozen import FrozenEstimator
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from solver.estimators import (
@@ -180,3 +181,12 @@ def test_a_challenger_is_certified_on_rows_whose_labels_it_never_saw():
     _, certifying = hold_out(1000, 0.5, estimator_generator(0))
     y[certifying] ^= X[certifying, 1] > 0.5
     np.testing.assert_array_equal(model.fit(X, y).uncertainty(X), before)
+
+
+def test_a_model_that_refuses_the_rehearsals_fewer_rows_is_still_fitted():
+    X, y = noisy_region(100)
+    model = SelectiveClassifier(KNeighborsClassifier(70), score_model="linear", random_state=0)
+    assert model.fit(X, y).score_model_ == "linear"
+    assert np.isnan(model.validation_aurc_)
+    with pytest.warns(FallbackWarning, match="Too few rows to validate"):
+        assert model.set_params(score_model="auto").fit(X, y).score_model_ == "baseline"

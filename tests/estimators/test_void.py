@@ -1,6 +1,8 @@
 """No guarantee goes void in silence, and no sound one is called void."""
 
 import pickle
+from collections import UserList
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -77,6 +79,11 @@ def test_a_rows_hash_is_that_of_its_values():
     for form in (pl.DataFrame, pa.table):
         np.testing.assert_array_equal(row_hashes(form(columns), np.zeros(4)), hashes)
 
+    records = [[1, 2], [3], {"a": 1}, {"a": 2}, b"x", object(), len]
+    hashes = row_hashes(UserList(records), np.zeros(7))
+    assert len(set(hashes)) == 7
+    np.testing.assert_array_equal(row_hashes(records[::-1], np.zeros(7)), hashes[::-1])
+
 
 @pytest.mark.parametrize("n_values", [2, 6, 40, 10**6])
 @pytest.mark.parametrize(("n_old", "n_new"), [(2000, 2000), (5000, 30), (30, 5000)])
@@ -110,7 +117,7 @@ def test_new_rows_of_old_groups_are_noticed_but_not_new_groups_with_old_numbers(
         (CERTIFIED, {"risk": 0.39}),
         (CERTIFIED, {"confidence": 0.99}),
         (CERTIFIED, {"loss": [[0, 1], [1.1, 0]]}),
-        ({"coverage": 0.5}, {"coverage": 0.6}),
+        ({"coverage": 0.5}, {"coverage": Fraction(3, 5)}),
     ],
 )
 def test_accept_says_that_the_target_has_changed(first, change):
