@@ -133,9 +133,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     add_data_option(parser)
     names = [*PAPER_SETS, HOUSING]
     parser.add_argument("--sets", nargs="+", choices=names, default=names)
-    parser.add_argument("--splits", type=_positive, default=3)
+    parser.add_argument("--splits", type=positive, default=3)
     parser.add_argument(
-        "--rows", type=_positive, default=6000, help="cap on the model's rows, and on the score's"
+        "--rows", type=positive, default=6000, help="cap on the model's rows, and on the score's"
     )
     args = parser.parse_args(argv)
     print(
@@ -185,7 +185,7 @@ def _ratio_noise(
     return float(np.std(ratios, ddof=1))
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be at least 1, got {text}")
     return int(text)
