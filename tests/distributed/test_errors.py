@@ -126,3 +126,10 @@ def test_the_reference_refuses_a_large_array_of_unknown_size():
     features = unknown_sizes(da.ones((1001, 10_000), chunks=(500, -1), dtype=np.int8))
     with pytest.raises(ValueError, match=r"shape \(1001, 10000\), but solve_reference downloads"):
         solve_reference(features, np.ones(1001), 1.0)
+
+
+@pytest.mark.parametrize("parts", [1, "chunks"])
+def test_splitting_is_refused(parts):
+    features = da.from_array(np.arange(40.0).reshape(20, 2) % 7, chunks=(10, 2))
+    with pytest.raises(ValueError, match=r"splitting.*needs features in memory"):
+        solve(features, np.arange(20) % 2, 1e-3, parts=parts, method="splitting")

@@ -9,6 +9,8 @@ KERNEL_TESTS = [
     "tests/risk/test_loss.py",
     "tests/risk/test_risk.py",
     "tests/optimize/test_planes.py",
+    "tests/splitting/test_prox.py",
+    "tests/splitting/test_ridge.py",
     "tests/test_solve.py::test_brackets_the_optimum_of_cvxpy",
     "tests/test_solve_awkward.py::test_wide_features_are_certified",
     "tests/test_solve_threads.py::test_threads_give_the_serial_risk",
