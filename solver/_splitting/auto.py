@@ -19,7 +19,7 @@ from solver._splitting.shape import Shape
 # With less freedom the risk is nearly smooth, and splitting won none of the problems measured.
 LEAST_FREEDOM = 0.05
 # Splitting must promise to save this many nanoseconds, since a first use compiles its kernels.
-_LEAST_SAVING = 3e6
+_LEAST_SAVING = 1.5e6
 # The bundle hands over once it has spent this share of splitting's time and made these calls, if
 # at its present rate it still needs this multiple of that time.
 _SPENT_SHARE, _FEWEST_CALLS, _REMAINING_MULTIPLE = 0.5, 12, 2.0

@@ -22,7 +22,7 @@ from solver._splitting import cholesky
 from solver._splitting.design import Design
 
 # Reading or factoring an entry takes about as long as this many products, for `Threads`.
-_WORK_PER_ENTRY = 4
+_WORK_PER_ENTRY = 8
 
 
 class _Block(NamedTuple):

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from solver._splitting.shape import Shape
 
 # A product with one dense entry, and the same with a float32 copy or a Cholesky factor.
-_PASS_NS, _COPY_NS, _FACTOR_ENTRY_NS = 0.6, 0.25, 0.9
-# A multiply-add while BLAS forms a Gram matrix, and while LAPACK factors it.
-_GRAM_NS, _CHOLESKY_NS = 0.06, 0.2
+_PASS_NS, _COPY_NS, _FACTOR_ENTRY_NS = 0.6, 0.35, 0.9
+# A multiply-add while a Gram matrix is formed, and while it is factored.
+_GRAM_NS, _CHOLESKY_NS = 0.12, 0.15
 
 
 class Times(NamedTuple):
@@ -29,20 +29,21 @@ class Times(NamedTuple):
 
 
 def of_bundle(shape: Shape, hardness: float, tol: float, curvature_cost: float) -> Times:
-    """A smooth risk takes a few calls. Rows that end on a kink each add some, up to one apiece."""
-    digits = _digits(tol)
-    kinks = (hardness * shape.freedom**3) ** 0.85 * digits**2
-    count = (4 + 2 * math.log10(1 + hardness)) * digits + min(kinks, 2 * shape.rows.n_lossy)
-    oracle = 2.5e5 + 25 * len(shape.rows) + 2 * _PASS_NS * shape.features.n_entries
-    planes = shape.layout.dimension * (40 + 1.5 * count)
-    # The curvature is measured again whenever the calls since have cost as much.
-    setup = curvature_cost * oracle * min(2.0, 1 + count / (curvature_cost + 1))
+    """A smooth risk takes a few calls. Rows that end on a kink add the rest."""
+    digits, freedom = _digits(tol), shape.freedom
+    smooth = (4.5 + (2 + 6 * freedom) * math.log10(1 + hardness)) * digits
+    kinks = 4 * (hardness * freedom**4) ** 0.7 * digits**2
+    count = smooth + min(kinks, 8 * shape.rows.n_lossy)
+    oracle = 3.5e5 + 25 * len(shape.rows) + 2 * _PASS_NS * shape.features.n_entries
+    planes = shape.layout.dimension * (30 + 1.5 * count)
+    # A short solve measures the curvature once, and a long one again.
+    setup = curvature_cost * oracle * min(max(count / 10, 0.7), 2.0)
     return Times(setup, oracle + planes, count)
 
 
 def of_splitting(shape: Shape, hardness: float, tol: float) -> Times:
-    count = (3 + 6.5 * hardness**0.25) * _digits(tol) ** 2
-    proximal_map = 7e4 + 60 * len(shape.rows) + 150 * shape.rows.n_lossy
+    count = (1 + 7.5 * min(hardness, 3e4) ** 0.25) * _digits(tol) ** 2
+    proximal_map = 9e4 + 60 * len(shape.rows) + 150 * shape.rows.n_lossy
     product = 2e4 + _PASS_NS * shape.features.n_entries
     check = 1e6 + 3 * product + 40 * shape.layout.dimension
     if not shape.has_blocks:

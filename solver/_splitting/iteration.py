@@ -18,7 +18,7 @@ from solver._splitting.schedule import Estimate, Schedule
 # Any value below 2 converges. From 1.5 to 1.85 the iterations differ by a tenth at most.
 _RELAXATION = 1.7
 # Acceleration pays only once the ties have begun to settle, after about this many iterations.
-_PLAIN_ITERATIONS = 20
+_PLAIN_ITERATIONS = 10
 # An iterative ridge lowers its residual by this factor: at 2 the iterations are several times as
 # many. The long tail of a tight tolerance needs better fits, so the factor doubles now and then.
 _FIRST_REDUCTION, _ITERATIONS_PER_DOUBLING, _MOST_DOUBLINGS = 4.0, 25, 10

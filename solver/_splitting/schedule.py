@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-# Rho starts at 1 up to the first hardness, and falls like its root from there to the second.
-_EASY, _HARDEST = 6.0, 1e6
+# The first rho is this over the root of the hardness, within these limits. Steering mends the rest.
+_RHO_AT_UNIT_HARDNESS, _HARDNESS_RANGE = 2.45, (20.0, 6e6)
 # A large rho favours the objective and a small one the bound. It is steered, by this power of the
 # mismatch, towards a gap whose loss part is this many times its regularizer part.
 _GENTLENESS, _BALANCE = 0.25, 3.0
@@ -31,7 +31,8 @@ class Estimate(NamedTuple):
 
 
 def first_rho(hardness: float) -> float:
-    return 1 / math.sqrt(min(max(1.0, hardness / _EASY), _HARDEST))
+    least, most = _HARDNESS_RANGE
+    return _RHO_AT_UNIT_HARDNESS / math.sqrt(min(max(least, hardness), most))
 
 
 class Schedule:

@@ -49,6 +49,7 @@ class QuasiNewton:
         self._inverse: LinearMap | None = None
         self._age = 0  # Directions since the Hessian was measured.
         self._lifetime: float = 0 if curvature is None else curvature.delay
+        self._is_kept = False
         self._scale = 1.0
 
     def set_regularizer(self, regularizer: Regularizer) -> None:
@@ -90,6 +91,10 @@ class QuasiNewton:
         surprise = self._expected_product(start, step, length) / product
         self._scale *= math.sqrt(min(max(surprise, 1 / _MOST_SURPRISE), _MOST_SURPRISE))
 
+    def keep_hessian(self) -> None:
+        """Do not measure it anew for the next line, even if that is due."""
+        self._is_kept = True
+
     def _expected_product(self, start: CutPoint, step: Floats, length: float) -> float:
         return -length * dot(step, start.gradient)
 
@@ -116,7 +121,7 @@ class QuasiNewton:
     def _renew_hessian(self, theta: Floats) -> None:
         """Measure again once the calls since have cost as much, and ever more rarely."""
         curvature = self._curvature
-        if curvature is not None and self._age >= self._lifetime:
+        if curvature is not None and self._age >= self._lifetime and not self._is_kept:
             self._hessian = self._inverse = None  # Frees their memory first.
             self._hessian = curvature.measure(theta)
             self._lifetime = (
@@ -125,4 +130,4 @@ class QuasiNewton:
                 else max(_SHORTEST_LIFETIME, _LIFETIME_GROWTH * self._lifetime, curvature.cost)
             )
             self._age, self._order = 0, []
-        self._age += 1
+        self._age, self._is_kept = self._age + 1, False

@@ -18,6 +18,8 @@ Trials = Generator[Floats, CutPoint, None]
 # Quasi-Newton steps go on while they halve the gap within this many calls: more, the longer
 # they have been doing so.
 _LEAST_PATIENCE, _MOST_PATIENCE = 14, 30
+# While each call divides the gap by this much, a new Hessian would cost more than it saves.
+_BRISK = 5.0
 # The usual constants of Wolfe's conditions (Nocedal and Wright, Numerical Optimization, 3.1).
 _SUFFICIENT_DECREASE, _FLATTER_SLOPE = 1e-4, 0.9
 _MOST_TRIES = 8
@@ -38,6 +40,8 @@ def quasi_newton_points(quasi_newton: QuasiNewton, point: CutPoint, gaps: list[f
     while found := (yield from _line_search(quasi_newton.line(point), gaps)):
         quasi_newton.learn(point, *found)
         point = found[0]
+        if len(gaps) > 1 and _BRISK * gaps[-1] < gaps[-2]:
+            quasi_newton.keep_hessian()
 
 
 def damped_points(model: Model, certificate: Certificate) -> Trials:
