@@ -37,7 +37,7 @@ def of_bundle(shape: Shape, hardness: float, tol: float, curvature_cost: float) 
     oracle = 3.5e5 + 25 * len(shape.rows) + 2 * _PASS_NS * shape.features.n_entries
     planes = shape.layout.dimension * (30 + 1.5 * count)
     # A short solve measures the curvature once, and a long one again.
-    setup = curvature_cost * oracle * min(max(count / 10, 0.7), 2.0)
+    setup = curvature_cost * oracle * min(max(count / 6, 0.7), 2.0)
     return Times(setup, oracle + planes, count)
 
 

@@ -5,6 +5,7 @@ All values here are in units of the mean loss, and none of them reaches the cert
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,35 +23,53 @@ _PLAIN_ITERATIONS = 10
 # An iterative ridge lowers its residual by this factor: at 2 the iterations are several times as
 # many. The long tail of a tight tolerance needs better fits, so the factor doubles now and then.
 _FIRST_REDUCTION, _ITERATIONS_PER_DOUBLING, _MOST_DOUBLINGS = 4.0, 25, 10
+# A path's trend is followed this far. It saves a fifth of the iterations, and more saves no more.
+_TREND = 0.7
+
+
+class _Solved(NamedTuple):
+    C: float
+    image: Floats
+    pulls: Floats
 
 
 class Iteration:
     """Minimizes `C/2 |w|^2 + risk(offset + A w)`; `risk` takes scores."""
+
+    pulls: Floats
+    """Those of the proximal map whose plane gave the best bound at this C."""
 
     def __init__(
         self, pairs: Pairs, ridge: Ridge, risk: Callable[[Floats], float], offset: Floats | None
     ) -> None:
         self.pairs, self.ridge, self._risk, self._offset = pairs, ridge, risk, offset
         self._anderson = Anderson(np.sqrt(pairs.metric))
+        self._solved: _Solved | None = None
         # How much of a lossy row's importance is its threshold's.
         importance = pairs.by_row(pairs.metric)
         self._threshold_shares = pairs.metric[pairs.n_rows :] / importance[pairs.lossy]
-
-    @property
-    def pulls(self) -> Floats:
-        """Those of the last proximal map."""
-        return self._rho * self._excess
 
     def start(self, scores: Floats, C: float, rho: float) -> None:
         """`scores` leave out the offset."""
         self._point = self.pairs.point(scores if self._offset is None else scores + self._offset)
         self._excess, self._C, self._rho = np.zeros(len(self._point)), C, rho
-        self.set_C(C)
+        self._n_plain = _PLAIN_ITERATIONS
+        self._begin(C)
 
     def set_C(self, C: float) -> None:
-        """Go on from the present iterate. The best rho falls about like the root of C."""
+        """Go on along a path, as the last two solutions point."""
+        image, pulls, before = self._point - self._excess, self._rho * self._excess, self._solved
+        self._solved, self._n_plain = _Solved(self._C, image, pulls), 0
+        if before is not None and C < self._C < before.C:
+            ahead = _TREND * min(1.0, math.log(self._C / C) / math.log(before.C / self._C))
+            self._excess = (pulls + ahead * (pulls - before.pulls)) / self._rho
+            self._point = image + ahead * (image - before.image) + self._excess
+        self._begin(C)
+
+    def _begin(self, C: float) -> None:
+        """The best rho falls about like the root of C."""
         factor, self._C = math.sqrt(C / self._C), C
-        self._schedule, self._count = Schedule(), 0
+        self._schedule, self._count, self._bound = Schedule(), 0, -math.inf
         self._scale_rho(factor)
 
     def run(self, wanted_gap: Callable[[float], float], most_iterations: int) -> Estimate:
@@ -76,7 +95,7 @@ class Iteration:
         move -= image
         move *= _RELAXATION
         self._count += 1
-        is_plain = self._count <= _PLAIN_ITERATIONS
+        is_plain = self._count <= self._n_plain
         self._point = (
             self._point + move if is_plain else self._anderson.next_point(self._point, move)
         )
@@ -93,16 +112,18 @@ class Iteration:
         return self.ridge.fit(targets - self._offset, reduction) + self._offset
 
     def _estimate(self) -> Estimate:
-        subgradient = self.pairs.metric * self.pulls
+        pulls = self._rho * self._excess
+        subgradient = self.pairs.metric * pulls
         slope = self.pairs.by_row(subgradient)
         intercept = float(subgradient[: self.pairs.n_rows].sum())
         risk = self._risk(self._scores)
+        objective = risk + self._C / 2 * self.ridge.squared_norm()
         bound = intercept - self.ridge.energy(slope) / (2 * self._C)
-        return Estimate(
-            risk + self._C / 2 * self.ridge.squared_norm(),
-            bound if self._offset is None else bound + dot(slope, self._offset),
-            risk - intercept - dot(slope, self._scores),
-        )
+        bound += 0.0 if self._offset is None else dot(slope, self._offset)
+        if bound > self._bound:
+            self._bound, self.pulls = bound, pulls
+        loss_part = risk - intercept - dot(slope, self._scores)
+        return Estimate(objective, self._bound, loss_part, objective - bound - loss_part)
 
     def _scale_rho(self, factor: float) -> None:
         """Keep the image and the subgradient."""
