@@ -27,6 +27,8 @@ def right_calls(features: NDArray[np.float32], wrong: NDArray[np.bool_], labels:
     assert_type(rule.accept(scores, random_state=0), NDArray[np.bool_])
     assert_type(solver.selective.aurc(scores, wrong), float)
     assert_type(solver.benchmark.compare(features, wrong, 1e-3, sizes=[100]).agrees, bool)
+    guard = solver.guard.Guard.fit(labels=labels, logits=features, risk=0.02)
+    assert_type(guard.decide(logits=features).accepted, NDArray[np.bool_])
     assert_type(UncertaintyRanker().fit(features, wrong).predict(features), NDArray[np.float64])
 
 
@@ -43,4 +45,5 @@ def wrong_calls(features: NDArray[np.float64], losses: list[float], rule: select
     selective.aurc(losses, {"loss": 1.0})  # type: ignore[arg-type]
     rule.accept(None)  # type: ignore[arg-type]
     solver.benchmark.compare(features, losses, 1.0, sizes=100)  # type: ignore[arg-type]
+    solver.guard.Guard.fit(losses=losses, logits=features, risk="2 %")  # type: ignore[arg-type]
     UncertaintyRanker(random_state="seed")  # type: ignore[arg-type]

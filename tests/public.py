@@ -2,12 +2,11 @@
 
 import dataclasses
 import importlib
-import importlib.util
 import inspect
 
 import pytest
 
-_PROMISED = [
+PUBLIC_MODULES = [
     "solver",
     "solver.benchmark",
     "solver.estimators",
@@ -18,7 +17,6 @@ _PROMISED = [
     "solver.plot",
     "solver.selective",
 ]
-PUBLIC_MODULES = [name for name in _PROMISED if importlib.util.find_spec(name)]
 
 
 def load(module):
