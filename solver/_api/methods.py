@@ -2,7 +2,7 @@
 
 from solver._optimize.bundle.method import Bundle
 from solver._optimize.loop import Method
-from solver._optimize.regularizer import KinkedRegularizer, Regularizer
+from solver._optimize.regularizer import Regularizer
 from solver._optimize.settings import Settings
 from solver._risk.features import DenseFeatures, SparseFeatures
 from solver._risk.oracle import RankingOracle, SeleOracle
@@ -17,16 +17,10 @@ def choose_method(oracle: RankingOracle, regularizer: Regularizer, settings: Set
         isinstance(oracle, SeleOracle)
         and isinstance(oracle.features, DenseFeatures | SparseFeatures)
     ):
-        _refuse_splitting(settings, "needs features in memory, not on Dask")
-    elif isinstance(regularizer, KinkedRegularizer):
-        _refuse_splitting(settings, "takes neither l1 nor bounds")
+        if settings.method == "splitting":
+            raise ValueError("method='splitting' needs features in memory; on Dask, use 'bundle'")
     elif settings.method == "splitting":
-        return Splitting(oracle, Shape(oracle, regularizer.penalty), settings.tol)
+        return Splitting(oracle, Shape(oracle, regularizer), settings.tol)
     elif settings.method == "auto" and regularizer.dimension >= LEAST_FREEDOM * len(oracle.rows):
-        return Auto(oracle, regularizer, Shape(oracle, regularizer.penalty), settings.tol)
+        return Auto(oracle, regularizer, Shape(oracle, regularizer), settings.tol)
     return Bundle(oracle, regularizer, textbook=settings.method == "textbook")
-
-
-def _refuse_splitting(settings: Settings, reason: str) -> None:
-    if settings.method == "splitting":
-        raise ValueError(f"method='splitting' {reason}; use method='auto' or method='bundle'")

@@ -16,15 +16,15 @@ _MOST_GROWTH = 2.0
 
 
 class Anderson:
-    """Mixes recent iterates so that their moves cancel, in the norm with weights `roots**2`."""
+    """Mixes recent iterates so that their moves cancel, in the norm with the weights `metric`."""
 
-    def __init__(self, roots: Floats) -> None:
-        self._roots = roots
-        self._move_changes, self._end_changes = np.empty((2, _MEMORY, len(roots)))
+    def __init__(self, metric: Floats) -> None:
+        self._roots = np.sqrt(metric)
+        self._move_changes, self._end_changes = np.empty((2, _MEMORY, len(metric)))
         self._gram = np.empty((_MEMORY, _MEMORY))
-        self.forget()
+        self._forget()
 
-    def forget(self) -> None:
+    def _forget(self) -> None:
         self._n_changes = 0
         self._last: tuple[Floats, Floats, float] | None = None
 
@@ -36,7 +36,7 @@ class Anderson:
             return end
         last_end, last_move, last_length = last
         if self._n_changes and not length <= _MOST_GROWTH * last_length:
-            self.forget()
+            self._forget()
             return last_end
         row, self._n_changes = self._n_changes % _MEMORY, self._n_changes + 1
         np.subtract(move, last_move, out=self._move_changes[row])

@@ -36,6 +36,8 @@ def of_bundle(shape: Shape, hardness: float, tol: float, curvature_cost: float) 
     count = smooth + min(kinks, 8 * shape.rows.n_lossy)
     oracle = 3.5e5 + 25 * len(shape.rows) + 2 * _PASS_NS * shape.features.n_entries
     planes = shape.layout.dimension * (30 + 1.5 * count)
+    if shape.is_kinked:  # Each change of face rebuilds the inner problem.
+        planes = 3 * planes + 5e5
     # A short solve measures the curvature once, and a long one again.
     setup = curvature_cost * oracle * min(max(count / 6, 0.7), 2.0)
     return Times(setup, oracle + planes, count)
@@ -46,6 +48,9 @@ def of_splitting(shape: Shape, hardness: float, tol: float) -> Times:
     proximal_map = 9e4 + 60 * len(shape.rows) + 150 * shape.rows.n_lossy
     product = 2e4 + _PASS_NS * shape.features.n_entries
     check = 1e6 + 3 * product + 40 * shape.layout.dimension
+    if shape.is_kinked:  # The copy of theta costs iterations, and two products in each.
+        count *= 2
+        proximal_map += 2 * product + 25 * shape.layout.dimension
     if not shape.has_blocks:
         n_products = 9 if shape.features.is_sparse else 25
         return Times(check + 35 * product, proximal_map + n_products * product, count)

@@ -1,6 +1,6 @@
 """Douglas-Rachford iterations between the risk's proximal map and a ridge regression.
 
-All values here are in units of the mean loss, and none of them reaches the certificate unchecked.
+Objectives here are in units of the mean loss, and none reaches the certificate unchecked.
 """
 
 import math
@@ -10,14 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from solver._base.checks import Floats
+from solver._optimize.regularizer import Regularizer
 from solver._optimize.serial import dot
+from solver._risk.oracle import SeleOracle
 from solver._splitting.anderson import Anderson
+from solver._splitting.design import Design
 from solver._splitting.prox import Pairs
 from solver._splitting.ridge import Ridge
 from solver._splitting.schedule import Estimate, Schedule
 
 # Any value below 2 converges. From 1.5 to 1.85 the iterations differ by a tenth at most.
-_RELAXATION = 1.7
+RELAXATION = 1.7
 # Acceleration pays only once the ties have begun to settle, after about this many iterations.
 _PLAIN_ITERATIONS = 10
 # An iterative ridge lowers its residual by this factor: at 2 the iterations are several times as
@@ -25,6 +28,9 @@ _PLAIN_ITERATIONS = 10
 _FIRST_REDUCTION, _ITERATIONS_PER_DOUBLING, _MOST_DOUBLINGS = 4.0, 25, 10
 # A path's trend is followed this far. It saves a fifth of the iterations, and more saves no more.
 _TREND = 0.7
+# A warm start gives scores but no subgradient. This many proximal maps find one, which saves
+# about a fifth of the iterations.
+_SETTLING_MAPS = 10
 
 
 class _Solved(NamedTuple):
@@ -33,44 +39,53 @@ class _Solved(NamedTuple):
     pulls: Floats
 
 
+class _RoughPlane(NamedTuple):
+    """The plane of some pulls, with no allowance for rounding."""
+
+    pulls: Floats
+    slope: Floats
+    intercept: float
+
+    def at(self, scores: Floats) -> float:
+        return self.intercept + dot(self.slope, scores)
+
+
 class Iteration:
-    """Minimizes `C/2 |w|^2 + risk(offset + A w)`; `risk` takes scores."""
+    """For a smooth regularizer."""
 
     pulls: Floats
     """Those of the proximal map whose plane gave the best bound at this C."""
 
-    def __init__(
-        self, pairs: Pairs, ridge: Ridge, risk: Callable[[Floats], float], offset: Floats | None
-    ) -> None:
-        self.pairs, self.ridge, self._risk, self._offset = pairs, ridge, risk, offset
-        self._anderson = Anderson(np.sqrt(pairs.metric))
+    def __init__(self, oracle: SeleOracle, design: Design, pairs: Pairs, ridge: Ridge) -> None:
+        self._oracle, self._design, self.pairs, self.ridge = oracle, design, pairs, ridge
+        self._offset = oracle.rows.offset
         self._solved: _Solved | None = None
         # How much of a lossy row's importance is its threshold's.
-        importance = pairs.by_row(pairs.metric)
-        self._threshold_shares = pairs.metric[pairs.n_rows :] / importance[pairs.lossy]
+        self._threshold_shares = pairs.metric[pairs.n_rows :] / pairs.importance[pairs.lossy]
 
-    def start(self, scores: Floats, C: float, rho: float) -> None:
-        """`scores` leave out the offset."""
-        self._point = self.pairs.point(scores if self._offset is None else scores + self._offset)
-        self._excess, self._C, self._rho = np.zeros(len(self._point)), C, rho
-        self._n_plain = _PLAIN_ITERATIONS
-        self._begin(C)
+    def theta(self) -> Floats:
+        """The point of the last iteration."""
+        return self._design.theta(self.ridge.weights())
 
-    def set_C(self, C: float) -> None:
+    def start(self, theta: Floats, regularizer: Regularizer, rho: float) -> None:
+        is_warm = theta.any()
+        scores = self._matvec(theta) if is_warm else np.zeros(self.pairs.n_rows)
+        self._point = image = self.pairs.point(self._with_offset(scores))
+        for _ in range(_SETTLING_MAPS if is_warm else 0):
+            self._point = image + self._point - self.pairs.prox(self._point, rho)
+        self._excess, self._rho, self._n_plain = self._point - image, rho, _PLAIN_ITERATIONS
+        self._begin(regularizer, 1.0)
+
+    def set_regularizer(self, regularizer: Regularizer) -> None:
         """Go on along a path, as the last two solutions point."""
-        image, pulls, before = self._point - self._excess, self._rho * self._excess, self._solved
-        self._solved, self._n_plain = _Solved(self._C, image, pulls), 0
-        if before is not None and C < self._C < before.C:
-            ahead = _TREND * min(1.0, math.log(self._C / C) / math.log(before.C / self._C))
+        C, last_C, before = regularizer.C, self._regularizer.C, self._solved
+        image, pulls = self._point - self._excess, self._rho * self._excess
+        self._solved, self._n_plain = _Solved(last_C, image, pulls), 0
+        if before is not None and C < last_C < before.C:
+            ahead = _TREND * min(1.0, math.log(last_C / C) / math.log(before.C / last_C))
             self._excess = (pulls + ahead * (pulls - before.pulls)) / self._rho
             self._point = image + ahead * (image - before.image) + self._excess
-        self._begin(C)
-
-    def _begin(self, C: float) -> None:
-        """The best rho falls about like the root of C."""
-        factor, self._C = math.sqrt(C / self._C), C
-        self._schedule, self._count, self._bound = Schedule(), 0, -math.inf
-        self._scale_rho(factor)
+        self._begin(regularizer, math.sqrt(C / last_C))  # The best rho falls about like this.
 
     def run(self, wanted_gap: Callable[[float], float], most_iterations: int) -> Estimate:
         """Iterate until the estimated gap is small enough for its objective, or is no number."""
@@ -87,48 +102,76 @@ class Iteration:
             if self._count == stop or not wanted < estimate.gap < math.inf:
                 return estimate
 
+    def _begin(self, regularizer: Regularizer, rho_factor: float) -> None:
+        self._regularizer, self._C = regularizer, regularizer.C / self._oracle.scale
+        self._schedule, self._count, self._bound = Schedule(), 0, -math.inf
+        self._scale_rho(rho_factor)
+
     def _advance(self) -> None:
         image = self.pairs.prox(self._point, self._rho)
         self._excess = self._point - image
-        self._scores = self._fit(image - self._excess)
+        doublings = min(self._count / _ITERATIONS_PER_DOUBLING, _MOST_DOUBLINGS)
+        fitted = self._regress(self._targets(image - self._excess), _FIRST_REDUCTION * 2**doublings)
+        self._scores = self._with_offset(fitted)
         move = self.pairs.point(self._scores)
         move -= image
-        move *= _RELAXATION
+        move *= RELAXATION
         self._count += 1
-        is_plain = self._count <= self._n_plain
-        self._point = (
-            self._point + move if is_plain else self._anderson.next_point(self._point, move)
-        )
+        self._move(move, is_plain=self._count <= self._n_plain)
 
-    def _fit(self, point: Floats) -> Floats:
-        """Return the scores that, with their thresholds, come nearest to `point`; overwrite it."""
+    def _targets(self, point: Floats) -> Floats:
+        """What the features should score to come nearest to `point`, which is overwritten."""
         n_rows, lossy = self.pairs.n_rows, self.pairs.lossy
         targets = point[:n_rows]
         targets[lossy] += self._threshold_shares * (point[n_rows:] + 1 - targets[lossy])
-        doublings = min(self._count / _ITERATIONS_PER_DOUBLING, _MOST_DOUBLINGS)
-        reduction = _FIRST_REDUCTION * 2**doublings
-        if self._offset is None:
-            return self.ridge.fit(targets, reduction)
-        return self.ridge.fit(targets - self._offset, reduction) + self._offset
+        return targets if self._offset is None else targets - self._offset
+
+    def _regress(self, targets: Floats, reduction: float) -> Floats:
+        return self.ridge.fit(targets, reduction)
+
+    def _move(self, move: Floats, is_plain: bool) -> None:
+        point = self._point
+        self._point = point + move if is_plain else self._anderson.next_point(point, move)
 
     def _estimate(self) -> Estimate:
+        plane, risk = self._plane(), self._risk(self._scores)
+        objective = risk + self._C / 2 * self.ridge.squared_norm()
+        bound = self._note_bound(plane, -self.ridge.energy(plane.slope) / (2 * self._C))
+        loss_part = risk - plane.at(self._scores)
+        return Estimate(objective, self._bound, loss_part, objective - bound - loss_part)
+
+    def _plane(self) -> _RoughPlane:
         pulls = self._rho * self._excess
         subgradient = self.pairs.metric * pulls
-        slope = self.pairs.by_row(subgradient)
         intercept = float(subgradient[: self.pairs.n_rows].sum())
-        risk = self._risk(self._scores)
-        objective = risk + self._C / 2 * self.ridge.squared_norm()
-        bound = intercept - self.ridge.energy(slope) / (2 * self._C)
-        bound += 0.0 if self._offset is None else dot(slope, self._offset)
+        return _RoughPlane(pulls, self.pairs.by_row(subgradient), intercept)
+
+    def _note_bound(self, plane: _RoughPlane, least: float) -> float:
+        """Return the plane's bound; `least` is that of the regularizer plus its slope's term."""
+        bound = least + (plane.intercept if self._offset is None else plane.at(self._offset))
         if bound > self._bound:
-            self._bound, self.pulls = bound, pulls
-        loss_part = risk - intercept - dot(slope, self._scores)
-        return Estimate(objective, self._bound, loss_part, objective - bound - loss_part)
+            self._bound, self.pulls = bound, plane.pulls
+        return bound
 
     def _scale_rho(self, factor: float) -> None:
         """Keep the image and the subgradient."""
         self._point = self._point + (1 / factor - 1) * self._excess
         self._excess /= factor
         self._rho *= factor
-        self._anderson.forget()
+        self._prepare()
+
+    def _prepare(self) -> None:
+        self._anderson = Anderson(self.pairs.metric)
         self.ridge.set_strength(self._C / self._rho)
+
+    def _matvec(self, theta: Floats) -> Floats:
+        scores = np.empty(self.pairs.n_rows)
+        self._oracle.features.matvec(theta, scores, self._oracle.threads)
+        return scores
+
+    def _with_offset(self, scores: Floats) -> Floats:
+        return scores if self._offset is None else scores + self._offset
+
+    def _risk(self, scores: Floats) -> float:
+        rows = self._oracle.rows
+        return self._oracle.sweep(scores, np.empty(len(rows)))[0] * rows.scale / rows.mean_loss

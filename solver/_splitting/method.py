@@ -18,6 +18,7 @@ from solver._splitting.blocks import BlockRidge
 from solver._splitting.conjugate import ConjugateRidge
 from solver._splitting.design import Design
 from solver._splitting.iteration import Iteration
+from solver._splitting.kinked import KinkedIteration
 from solver._splitting.prox import Pairs
 from solver._splitting.schedule import first_rho
 from solver._splitting.shape import Shape
@@ -74,32 +75,25 @@ class Splitting:
                 margin /= 2
 
     def _start(self, certificate: Certificate) -> Iteration:
-        oracle, C = self._oracle, certificate.regularizer.C
+        oracle, regularizer = self._oracle, certificate.regularizer
         if self._iteration is not None:
-            self._iteration.set_C(C / oracle.scale)
+            self._iteration.set_regularizer(regularizer)
             return self._iteration
-        design = self._design = Design(oracle.features, oracle.threads, self._shape.scales)
+        design = Design(oracle.features, oracle.threads, self._shape.scales)
         pairs = Pairs(oracle.rows)
-        importance = pairs.by_row(pairs.metric)
         ridge = (
-            BlockRidge(design, importance, np.float32 if self._is_rounded else np.float64)
+            BlockRidge(design, pairs.importance, np.float32 if self._is_rounded else np.float64)
             if self._shape.has_blocks
-            else ConjugateRidge(design, importance)
+            else ConjugateRidge(design, pairs.importance)
         )
-        iteration = Iteration(pairs, ridge, self._risk_of_scores, oracle.rows.offset)
-        scores = np.zeros(design.n_rows)
-        if certificate.best.theta.any():
-            oracle.features.matvec(certificate.best.theta, scores, oracle.threads)
-        iteration.start(scores, C / oracle.scale, first_rho(self._shape.hardness(C)))
-        self._iteration = iteration
-        return iteration
-
-    def _risk_of_scores(self, scores: Floats) -> float:
-        rows = self._oracle.rows
-        return self._oracle.sweep(scores, np.empty(len(rows)))[0] * rows.scale / rows.mean_loss
+        kind = KinkedIteration if self._shape.is_kinked else Iteration
+        self._iteration = kind(oracle, design, pairs, ridge)
+        rho = first_rho(self._shape.hardness(regularizer.C))
+        self._iteration.start(certificate.best.theta, regularizer, rho)
+        return self._iteration
 
     def _point(self, iteration: Iteration, certificate: Certificate) -> Point:
-        theta = self._design.theta(iteration.ridge.weights())
+        theta = iteration.theta()
         return Point(theta, self._oracle.value(theta), certificate.regularizer)
 
     def _plane(self, iteration: Iteration) -> Plane:
@@ -111,7 +105,7 @@ class Splitting:
         intercept, defect = in_scores.intercept * oracle.scale, in_scores.defect * oracle.scale
         intercept -= defect
         if offset is not None:
-            farthest = np.abs(offset[iteration.pairs.metric[: len(offset)] > 0]).max()
+            farthest = np.abs(offset[iteration.pairs.importance > 0]).max()
             intercept += dot(slope, offset) - defect * float(farthest) - oracle.offset_error
         errors = defect * iteration.ridge.largest
         return Plane(

@@ -52,6 +52,7 @@ class Pairs:
         self._shares = np.concatenate([weights / rows.part_weight, losses / totals[part[n_rows:]]])
         self._masses = totals * (rows.scale * rows.part_weight) / rows.mean_loss
         self.metric: Floats = self._shares * self._masses[part]
+        self.importance = self.by_row(self.metric)
         self._order = np.empty(len(part), np.int64)
         self._table = np.empty((kernels.N_TABLE_ROWS, len(part) + 2))
         # Ranges on the stack are disjoint, and all but the newest hold an entry of the point.

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from solver._base.checks import Floats
+from solver._optimize.regularizer import KinkedRegularizer, Regularizer
 from solver._optimize.serial import dot
 from solver._risk.oracle import SeleOracle
 from solver._risk.rows import typical_rows
@@ -12,17 +12,19 @@ from solver._risk.rows import typical_rows
 # Dense features get conjugate gradients if their blocks would take more memory than this.
 MOST_BYTES = 2**30
 # A step checks its iterations with up to three passes over the features, and only then are the
-# limits and the callback heard. These keep the checks near a tenth of the time.
-_ITERATIONS_PER_STEP = {"wide": 100, "tall": 40, "conjugate": 10}
+# limits and the callback heard. These numbers of iterations keep the checks near a tenth of
+# the time, for iterations that make no pass, two passes, or many.
+_PASSLESS_STEP, _PASSING_STEP, _CONJUGATE_STEP = 100, 40, 10
 # A few huge columns are only a few directions, so their entries count as at most this many times
 # the entry at this quantile.
 _HUGE_ENTRY, _LARGE_QUANTILE = 3.0, 0.9
 
 
 class Shape:
-    """`penalty` is laid out like theta, or is 1."""
+    """It holds for every C of a path."""
 
-    def __init__(self, oracle: SeleOracle, penalty: Floats | float) -> None:
+    def __init__(self, oracle: SeleOracle, regularizer: Regularizer) -> None:
+        penalty, self.is_kinked = regularizer.penalty, isinstance(regularizer, KinkedRegularizer)
         features = self.features = oracle.features
         self.rows, self.layout = oracle.rows, features.layout
         self.scales = penalty**-0.5 if isinstance(penalty, np.ndarray) else None
@@ -39,8 +41,9 @@ class Shape:
 
     @property
     def iterations_per_step(self) -> int:
-        kind = "tall" if self.has_tall_blocks else "wide" if self.has_blocks else "conjugate"
-        return _ITERATIONS_PER_STEP[kind]
+        if not self.has_blocks:
+            return _CONJUGATE_STEP
+        return _PASSING_STEP if self.has_tall_blocks or self.is_kinked else _PASSLESS_STEP
 
     @property
     def freedom(self) -> float:

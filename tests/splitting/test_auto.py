@@ -32,7 +32,7 @@ def text(n_rows):
         (problems.ordinary(600, 100), 1e-3, {"predictions": np.arange(600) % 20}, "splitting"),
         (text(1000), 1e-1, {}, "bundle"),
         (text(1000), 1e-5, {}, "splitting"),
-        (problems.ordinary(40, 100), 1e-1, {"bounds": (0, 1)}, "bundle"),
+        (problems.ordinary(40, 100), 1e-1, {"bounds": (0, 1)}, "splitting"),
     ],
 )
 def test_it_chooses_by_shape_and_C(problem, C, options, expected):
@@ -57,7 +57,7 @@ def test_a_slow_bundle_hands_over(monkeypatch):
 
 @pytest.mark.parametrize("fault", ["stands still", "gives no numbers"])
 def test_splitting_that_fails_hands_over(fault, monkeypatch):
-    monkeypatch.setattr(iteration, "_RELAXATION", 0.0 if fault == "stands still" else np.nan)
+    monkeypatch.setattr(iteration, "RELAXATION", 0.0 if fault == "stands still" else np.nan)
     solution = solve(*problems.ordinary(40, 100), 1e-2)
     assert solution.converged
     assert methods_used(solution) == ["splitting", "bundle"]

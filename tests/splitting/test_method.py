@@ -156,14 +156,16 @@ def test_an_interrupt_between_iterations_reaches_the_caller(monkeypatch):
         split(*problems.ordinary(30, 40))
 
 
-def test_a_warm_start_saves_iterations(monkeypatch):
-    features, losses = problems.ordinary(200, 60)
-    iterations = count_calls(monkeypatch, iteration.Iteration, "_advance")
-    cold = split(features, losses, 1e-2)
-    n_cold = len(iterations)
-    warm = split(features, losses, 1e-2, theta0=cold.theta)
-    assert_agree(warm, cold)
-    assert len(iterations) - n_cold < n_cold
+def test_the_iterations_begin_at_a_warm_start(monkeypatch):
+    features, losses = problems.ordinary(200, 100)
+    optimum = split(features, losses, 1e-4)
+    monkeypatch.setattr(shape, "_PASSING_STEP", 2)
+    with pytest.warns(ConvergenceWarning):
+        cold = split(features, losses, 1e-4, max_iter=2)
+    with pytest.warns(ConvergenceWarning):
+        warm = split(features, losses, 1e-4, max_iter=3, theta0=1.05 * optimum.theta)
+    assert warm.objective < warm.history[0].objective < cold.objective
+    assert_agree(optimum, warm)
 
 
 def test_a_path_forms_each_gram_matrix_once(monkeypatch):
@@ -185,10 +187,21 @@ def test_threads_share_the_blocks_without_changing_the_answer():
     np.testing.assert_array_equal(one.theta, two.theta)
 
 
-@pytest.mark.parametrize("option", [{"l1": 0.1}, {"bounds": (0, 1)}])
-def test_it_refuses_what_it_cannot_solve(option):
-    with pytest.raises(ValueError, match="method='splitting' takes neither l1 nor bounds"):
-        split(*problems.ordinary(), **option)
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("names", [("l1",), ("bounds",), ("l1", "bounds", *RICHER)])
+def test_bounds_and_the_zeros_of_l1_are_exact(storage, names):
+    features, losses = problems.ordinary(40, 24)
+    options = problems.richer_options(names, 40, 24)
+    path = solve_path(
+        storage(features), losses, [1, 0.1, 0.01], method="splitting", tol=1e-7, **options
+    )
+    for solution in path:
+        rival = solve(features, losses, solution.C, method="bundle", tol=1e-5, **options)
+        assert_agree(solution, rival)
+        lower, upper = options.get("bounds", (-np.inf, np.inf))
+        weights = np.array(list(solution.weights().values()))
+        assert ((lower <= weights) & (weights <= upper)).all()
+        assert ((weights == 0) | (weights == lower)).sum() > 3
 
 
 def peak_bytes(features, losses, **options):
