@@ -156,16 +156,15 @@ def test_an_interrupt_between_iterations_reaches_the_caller(monkeypatch):
         split(*problems.ordinary(30, 40))
 
 
-def test_the_iterations_begin_at_a_warm_start(monkeypatch):
-    features, losses = problems.ordinary(200, 100)
-    optimum = split(features, losses, 1e-4)
-    monkeypatch.setattr(shape, "_PASSING_STEP", 2)
-    with pytest.warns(ConvergenceWarning):
-        cold = split(features, losses, 1e-4, max_iter=2)
-    with pytest.warns(ConvergenceWarning):
-        warm = split(features, losses, 1e-4, max_iter=3, theta0=1.05 * optimum.theta)
-    assert warm.objective < warm.history[0].objective < cold.objective
-    assert_agree(optimum, warm)
+def test_a_warm_start_is_kept_and_saves_iterations(monkeypatch):
+    features, losses = problems.ordinary(100, 200)
+    iterations = count_calls(monkeypatch, iteration.Iteration, "_advance")
+    cold = split(features, losses, 1e-4)
+    n_cold = len(iterations)
+    warm = split(features, losses, 1e-4, theta0=cold.theta)
+    assert_agree(warm, cold)
+    assert warm.objective <= warm.history[0].objective == pytest.approx(cold.objective)
+    assert len(iterations) - n_cold < n_cold
 
 
 def test_a_path_forms_each_gram_matrix_once(monkeypatch):

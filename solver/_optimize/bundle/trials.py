@@ -18,8 +18,9 @@ Trials = Generator[Floats, CutPoint, None]
 # Quasi-Newton steps go on while they halve the gap within this many calls: more, the longer
 # they have been doing so.
 _LEAST_PATIENCE, _MOST_PATIENCE = 14, 30
-# While each call divides the gap by this much, a new Hessian would cost more than it saves.
-_BRISK = 5.0
+# A new Hessian costs more than it saves if a call has just divided the gap by this much, and left
+# less than this share of the objective.
+_BRISK, _NEARLY_CLOSED = 8.0, 0.01
 # The usual constants of Wolfe's conditions (Nocedal and Wright, Numerical Optimization, 3.1).
 _SUFFICIENT_DECREASE, _FLATTER_SLOPE = 1e-4, 0.9
 _MOST_TRIES = 8
@@ -40,7 +41,7 @@ def quasi_newton_points(quasi_newton: QuasiNewton, point: CutPoint, gaps: list[f
     while found := (yield from _line_search(quasi_newton.line(point), gaps)):
         quasi_newton.learn(point, *found)
         point = found[0]
-        if len(gaps) > 1 and _BRISK * gaps[-1] < gaps[-2]:
+        if len(gaps) > 1 and gaps[-1] < min(gaps[-2] / _BRISK, _NEARLY_CLOSED * point.magnitude):
             quasi_newton.keep_hessian()
 
 
