@@ -5,12 +5,14 @@ shares that join at fixed rows; a test that passes hands its level on, and one t
 Every condition here carries a step of the proof in docs/proofs.md: change them together.
 """
 
+import functools
+
 import numpy as np
 
 from solver._base.checks import Floats
 from solver.selective._p_values import LossRange
 from solver.selective._ranking import Counts, Ranking
-from solver.selective._shares import Share, plan_shares
+from solver.selective._shares import Share, plans_for
 from solver.selective._ties import splits_rounded_tie
 
 
@@ -28,15 +30,20 @@ def passing_cuts(ranking: Ranking, losses: LossRange, risk: float, level: float)
         return everything
     if n_rows < losses.rows_needed(risk, level):
         return np.zeros(0, dtype=np.intp)
-    shares = plan_shares(n_rows, losses, risk, level)
-    if not shares:
+    plans = plans_for(n_rows, int(np.diff(ranking.cuts).max()), losses, risk, level)
+    if not plans[0]:
         return everything[losses.p_values(ranking.losses, everything, risk) <= level]
+    return functools.reduce(np.intersect1d, (_follow(ranking, losses, risk, p) for p in plans))
+
+
+def _follow(ranking: Ranking, losses: LossRange, risk: float, shares: tuple[Share, ...]) -> Counts:
+    """Return the cuts that pass under one plan."""
     cuts, starts = ranking.cuts, np.array([share.start for share in shares])
     entries = np.searchsorted(cuts, starts, side="right")
     # Rows with the lowest loss only add evidence, so a sequence never fails first after them.
     after_loss = cuts[1:][ranking.losses[cuts[:-1]] > losses.low]
     tested = np.concatenate([starts, cuts[entries], after_loss])
-    p_values = np.zeros(n_rows + 1)
+    p_values = np.zeros(len(ranking) + 1)
     p_values[tested] = losses.p_values(ranking.losses, tested, risk)
     return _walk(cuts, p_values, shares, entries)
 
@@ -48,7 +55,7 @@ def _walk(cuts: Counts, p_values: Floats, shares: tuple[Share, ...], entries: Co
         if (
             passed[entry - 1]
             or p_values[share.start] <= share.level
-            or share.is_deep_in_tie(int(cuts[entry - 1]), int(cuts[-1]))
+            or share.is_deep_in_tie(int(cuts[entry - 1]), int(cuts[entry]), int(cuts[-1]))
         ):
             level += share.level
         if level > 0:

@@ -40,9 +40,9 @@ def passing_cuts(scores, errors, risk, shares):
     for below, cut in itertools.pairwise(cuts):
         for start, part, reserve in shares:
             if below <= start < cut:
-                tail = reserve / 2
-                quantile = stats.beta.ppf(tail, start + 1, n - start)
-                deep = stats.binom.cdf(below, n, quantile) <= tail
+                quantile = stats.beta.ppf(0.45 * reserve / part, start + 1, n - start)
+                count = stats.binom(n, min(quantile, (0.05 * reserve) ** (1 / n)))
+                deep = count.cdf(below) <= 0.45 * reserve and count.sf(cut - 1) <= 0.1 * reserve
                 if below in passed or p[start] <= part or deep:
                     level += part
         if level > 0 and p[cut] <= level:

@@ -10,7 +10,7 @@ from solver.selective import Rule, UnmetTargetWarning, rule_for_risk
 from solver.selective._guarantee import certified_rows, passing_cuts
 from solver.selective._p_values import ERRORS, LossRange
 from solver.selective._ranking import Ranking
-from solver.selective._shares import plan_shares
+from solver.selective._shares import plan_shares, plans_for, tie_sizes
 from tests.selective import naive
 
 
@@ -49,16 +49,25 @@ def test_a_constant_score_gets_the_whole_level_of_one_exact_test(rows):
         assert certify(np.zeros(rows), np.arange(rows) <= tolerated) == Rule(-np.inf)
 
 
-@pytest.mark.parametrize(("below", "above"), [(0, 0), (2, 0), (0, 10), (2, 5)])
+@pytest.mark.parametrize(("below", "above"), [(0, 0), (2, 0), (5, 0), (0, 10), (5, 5)])
 def test_50_equal_scores_with_4_errors_are_certified_among_a_few_others(below, above):
     scores = np.concatenate([np.arange(below), np.full(50, 10), 20 + np.arange(above)])
     errors = np.concatenate([np.zeros(below), np.arange(50) < 4, np.ones(above)])
     assert certify(scores, errors, 0.2).accept([10]).all()
 
 
+@pytest.mark.parametrize(
+    ("rows", "risk", "below"), [(20, 0.3, 2), (30, 0.3, 2), (50, 0.2, 5), (100, 0.1, 10)]
+)
+def test_a_tie_above_a_few_rows_gets_two_thirds_of_the_level(rows, risk, below):
+    errors = np.arange(rows)[::-1] < stats.binom.ppf(0.05 * 2 / 3, rows, risk) - 1
+    assert certify(np.minimum(np.arange(rows), below), errors, risk) == Rule(np.inf)
+
+
 @pytest.mark.parametrize(("risk", "part"), [(0.05, 0.99), (0.1, 0.9), (0.2, 0.65), (0.5, 0.5)])
 def test_a_small_tie_of_all_rows_gets_most_of_the_level_of_one_exact_test(risk, part):
-    for rows in range(round(4 / risk), round(40 / risk), round(0.7 / risk)):
+    """Under 16 rows, a tie of all of them is too likely where untied samples occur too."""
+    for rows in range(max(round(4 / risk), 16), round(40 / risk), round(0.7 / risk)):
         errors = np.arange(rows) < stats.binom.ppf(0.05 * part, rows, risk) - 1
         assert certify(np.zeros(rows), errors, risk) == Rule(np.inf)
 
@@ -123,8 +132,10 @@ def test_the_procedure_is_the_documented_one():
         rows, risk = rng.integers(40, 400), rng.uniform(0.1, 0.5)
         scores = np.floor(rng.random(rows) ** rng.uniform(0.3, 3) * rng.choice([2, 5, 20, 1e6]))
         errors = 1.0 * (rng.random(rows) < risk * rng.uniform(0.1, 1.2, 5)[scores.astype(int) % 5])
-        shares = plan_shares(int(rows), ERRORS, risk, 0.1)
-        expected = naive.passing_cuts(scores, errors, risk, shares)
+        largest_tie = np.unique(scores, return_counts=True)[1].max()
+        plans = plans_for(int(rows), largest_tie, ERRORS, risk, 0.1)
+        passed = [set(naive.passing_cuts(scores, errors, risk, plan)) for plan in plans]
+        expected = sorted(set.intersection(*passed))
         assert passing_cuts(Ranking.of(scores, errors), ERRORS, risk, 0.1).tolist() == expected
         found.add("none" if not expected else "all" if expected[-1] == rows else "some")
     assert found == {"none", "some", "all"}
@@ -133,9 +144,34 @@ def test_the_procedure_is_the_documented_one():
 @pytest.mark.parametrize("two_valued", [True, False])
 def test_the_shares_and_their_reserves_never_exceed_the_level(two_valued):
     for rows, risk, level in itertools.product([300, 1001, 10**8], [0.02, 0.9], [0.05, 0.99]):
-        shares = plan_shares(rows, LossRange(0, 1, two_valued), risk, level)
-        assert sum(share.level + share.reserve for share in shares) == pytest.approx(level, 1e-12)
-        assert all(1 <= share.start < rows for share in shares)
+        sizes = tie_sizes(rows, level)
+        plans = plans_for(rows, sizes.small + 1, LossRange(0, 1, two_valued), risk, level)
+        for shares, choosing in zip(plans, [2e-4 * level, sizes.cost], strict=True):
+            spent = sum(share.level + share.reserve for share in shares) + choosing
+            assert 0.999 * level < spent <= level * (1 + 1e-12)
+            assert all(1 <= share.start < rows for share in shares)
+
+
+@pytest.mark.parametrize("rows", [16, 20, 30, 50, 100, 3000])
+def test_no_distribution_gives_both_small_and_large_ties_often(rows):
+    small, large, cost = tie_sizes(rows, 0.05)
+    heaviest = np.linspace(0, 1, 20_001)[1:]
+    # At most 1 / heaviest scores are that heavy, and one score alone makes a tie not small.
+    chance_of_large = stats.binom.sf(large - 1, rows, heaviest) / heaviest
+    chance_of_small = stats.binom.cdf(small, rows, heaviest)
+    assert ((chance_of_large <= 2e-4 * 0.05) | (chance_of_small <= cost)).all()
+    assert 1 <= small < rows / 2 < large
+
+
+@pytest.mark.parametrize(
+    ("rows", "risk", "starts"),
+    [(30, 0.3, [10, 14, 25]), (50, 0.2, [15, 21, 48]), (400, 0.02, [156, 200, 336])],
+)
+def test_untied_rows_keep_the_starts_and_the_levels_of_the_first_release(rows, risk, starts):
+    (shares,) = plans_for(rows, 1, ERRORS, risk, 0.05)
+    assert shares == plan_shares(rows, ERRORS, risk, 0.05)
+    assert [share.start for share in shares] == starts
+    assert sum(share.level for share in shares) == pytest.approx(0.05 * 0.999)
 
 
 def test_the_exact_error_probability_stays_below_the_level():
