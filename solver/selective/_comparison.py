@@ -132,7 +132,7 @@ def compare_scores(
     areas = {name: aurc(column, checked, sample_weight=weights) for name, column in columns.items()}
     bootstrap = _Bootstrap.of(units, random_state)
     shifts = {name: bootstrap.shifts(column, checked) for name, column in columns.items()}
-    tail, differences = bootstrap.tail(confidence), {}
+    tail, differences = bootstrap.tail(confidence, checked), {}
     for a, b in itertools.combinations(columns, 2):
         estimate = areas[a] - areas[b]
         low, high = (estimate + np.quantile(shifts[a] - shifts[b], [tail, 1 - tail])).tolist()
@@ -173,11 +173,16 @@ class _Bootstrap:
         areas = area_over_ties(masses, totals)
         return np.asarray(areas[1:] - areas[0])
 
-    def tail(self, confidence: float) -> float:
-        """Return the share of resamples beyond each end, widened as Student's t does."""
-        n_bags = self.counts.shape[1]
-        student = _special.stdtrit(n_bags - 1, (1 - confidence) / 2)
-        return float(_special.ndtr(student * math.sqrt(n_bags / (n_bags - 1))))
+    def tail(self, confidence: float, losses: Floats) -> float:
+        """Return the share of resamples beyond each end, widened as Student's t does.
+
+        The spread is learned from the bags that hold a loss, so its degrees of freedom are their
+        effective number (Kish's), and not the number of all bags.
+        """
+        held = np.bincount(self.bags, self.weights * losses / (losses.max() or 1.0))
+        size = max(held.sum() ** 2 / ((held**2).sum() or 1.0), 2.0)
+        student = _special.stdtrit(size - 1, (1 - confidence) / 2)
+        return float(_special.ndtr(student * math.sqrt(size / (size - 1))))
 
 
 def _bins(scores: Floats) -> Codes:

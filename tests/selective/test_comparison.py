@@ -3,8 +3,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from solver.selective import aurc, compare_scores
+from solver.selective._comparison import _Bootstrap
 
 
 def sample(rows):
@@ -27,6 +29,18 @@ def test_the_interval_is_that_of_the_plain_paired_bootstrap(rows):
     assert estimate == found.aurc["doubt"] - found.aurc["noisy"]
     assert [low, high] == pytest.approx(np.quantile(resampled, [0.1, 0.9]), abs=0.1 * (high - low))
     assert found.differences["noisy", "doubt"] == (-estimate, -high, -low)
+
+
+def test_the_interval_widens_with_few_errors_however_many_rows_there_are():
+    bootstrap = _Bootstrap.of(np.arange(500), 0)
+    student = stats.t.ppf(0.025, 9) * np.sqrt(10 / 9)
+    assert bootstrap.tail(0.95, 7.0 * (np.arange(500) < 10)) == pytest.approx(
+        stats.norm.cdf(student)
+    )
+    scores = sample(500)[0]
+    assert compare_scores(scores, np.zeros(500)).differences["doubt", "noisy"] == (0, 0, 0)
+    _, low, high = compare_scores(scores, np.arange(500) < 1).differences["doubt", "noisy"]
+    assert low <= 0 <= high
 
 
 def test_copies_in_a_group_do_not_narrow_the_interval():
