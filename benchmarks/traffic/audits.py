@@ -1,7 +1,7 @@
 """False alarms and delays of `audit`, and false findings of `compare_scores`.
 
 An alarm stays once it has fired, so one audit of the whole log tells whether a look after any of
-its rows would have raised it. Only a log whose groups keep growing is really audited many times.
+its rows would have raised it. That holds with groups too, even if they come back.
 """
 
 from collections.abc import Callable, Iterator
@@ -51,12 +51,11 @@ def group_alarm(rng: np.random.Generator, use_groups: bool = True) -> bool | Non
     return audit(RULE, _CLEAN, losses, groups=groups if use_groups else None).alarm
 
 
-def returning_group_alarm(rng: np.random.Generator) -> bool:
+def returning_group_alarm(rng: np.random.Generator) -> bool | None:
     """500 users, each with an error rate of their own, come back throughout the log."""
-    users = rng.integers(500, size=2000)
+    users = rng.integers(500, size=ROWS)
     losses = errors_at(rng.beta(RISK, 1 - RISK, 500)[users], len(users), rng)
-    looks = np.linspace(0, len(users), LOOKS + 1, dtype=int)[1:]
-    return any(audit(RULE, _CLEAN[:n], losses[:n], groups=users[:n]).alarm for n in looks)
+    return audit(RULE, _CLEAN, losses, groups=users).alarm
 
 
 def coverage_alarm(rng: np.random.Generator) -> bool | None:
@@ -92,7 +91,6 @@ def delays(good_rows: int, good_rate: float, runs: int, seed: int = 0) -> Floats
 
 def false_alarm_lines(samples: int) -> Iterator[list[str]]:
     yield ["what is false", "runs", "share of runs"]
-    few = max(samples // 10, 1)
     trials: list[tuple[str, Trial, int]] = [
         ("`alarm`", alarm, samples),
         ("a binomial test at each of 200 looks", repeated_binomial_test, samples),
@@ -100,7 +98,7 @@ def false_alarm_lines(samples: int) -> Iterator[list[str]]:
         ("`alarm` of 10 segments", segment_alarm, samples // 2 or 1),
         ("`alarm` on groups of near-copies, half labelled", group_alarm, samples),
         ("the same without `groups=`", lambda rng: group_alarm(rng, use_groups=False), samples),
-        ("`alarm` on 500 groups that grow between 200 looks", returning_group_alarm, few),
+        ("`alarm` on 500 groups that keep coming back", returning_group_alarm, samples // 2 or 1),
         ("`coverage_alarm`, on 50,000 rows after calibrating on 1,000", coverage_alarm, samples),
     ]
     for name, trial, runs in trials:
@@ -118,7 +116,7 @@ def delay_lines(samples: int) -> Iterator[list[str]]:
 
 def comparison_lines(samples: int) -> Iterator[list[str]]:
     yield ["groups", "mean rows in each", "runs", "found to differ"]
-    runs = max(samples // 5, 1)
+    runs = max(samples // 2, 1)
     for size in ((200, 1), (200, 8), (2000, 1)):
         share = share_of(lambda rng, size=size: scores_differ(rng, *size), runs)
         yield [f"{size[0]:,}", f"{size[1]}", f"{runs:,}", f"{share:.1%}"]

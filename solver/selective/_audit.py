@@ -18,7 +18,7 @@ from solver.selective._p_values import ERRORS, LossRange, refuse_losses
 from solver.selective._ranking import as_scores
 from solver.selective._rule import Rule
 from solver.selective._rule_set import RuleSet
-from solver.selective._sequential import confidence_sequence, first_alarm
+from solver.selective._sequential import confidence_sequence
 from solver.selective._underflow import allows_underflow
 from solver.selective._warnings import VoidGuaranteeWarning
 
@@ -54,8 +54,8 @@ def audit(
     by : array-like of shape (n,), optional
         Each row's segment, for a `RuleSet`.
     groups : array-like of shape (n,), optional
-        One label for each row, if rows are not independent. A group is one piece of evidence,
-        and should enter the log whole.
+        One label for each row, if rows are not independent. A group is one piece of evidence.
+        Groups may come back, but alarms come sooner if each group's rows follow one another.
 
     Returns
     -------
@@ -146,8 +146,8 @@ class _Terms:
         self, log: Log, bounds: Floats | float, least: float, share: float
     ) -> int | None:
         """Test that the mean of loss / bound is at most 1, with stakes for the least bound."""
-        ratios = log.stream(self.unit(log.losses) / bounds, log.judged)
-        return first_alarm(ratios, least, share * (1 - self.confidence))
+        ratios = self.unit(log.losses) / bounds
+        return log.alarm_row(ratios, log.judged, least, share * (1 - self.confidence))
 
     def report(
         self,
@@ -216,8 +216,9 @@ def _coverage_alarm(certificate: RiskCertificate, log: Log, level: float) -> int
     calibrated = certificate.n_accepted / certificate.n_rows
     band = math.sqrt(math.log(4 / certificate.level) / (2 * certificate.n_rows))
     edges = [(log.accepted, calibrated + band), (1 - log.accepted, 1 - calibrated + band)]
+    every = np.ones(len(log.rows))
     return _earliest(
-        *(first_alarm(log.stream(part / most), most, level / 4) for part, most in edges if most < 1)
+        *(log.alarm_row(part / most, every, most, level / 4) for part, most in edges if most < 1)
     )
 
 

@@ -36,7 +36,8 @@ class Audit:
         The mean loss of the accepted, labelled rows. None if there are none.
     risk_interval : (float, float) or None
         Holds the true selective risk at every look, with probability `confidence`, as long as
-        that risk is constant. None without labels, or if the losses have no known bound.
+        that risk is constant. If groups come back, it holds at any one look, not at all of them
+        together. None without labels, or if the losses have no known bound.
     confidence : float
         The certificate's, or 0.95 without one.
     alarm : bool or None

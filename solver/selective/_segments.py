@@ -162,5 +162,7 @@ def _reason(rules: RuleSet, name: Any) -> str:
         return repr(name)
     size = f"{name!r} has {certificate.n_rows:,} {'groups' if certificate.grouped else 'rows'}"
     if name in rules.rows_needed:
-        return f"{size} and needs at least {rules.rows_needed[name]:,} without an error"
+        needed = rules.rows_needed[name]
+        finite = " or a score of +inf" if certificate.n_rows >= needed else ""
+        return f"{size} and needs at least {needed:,} without an error{finite}"
     return f"{size}, with too many errors to certify risk={certificate.risk:g}"

@@ -41,7 +41,12 @@ def first_alarm(ratios: Stream, bound: float, level: float) -> int | None:
     A ratio is a number in [0, 1] divided by a limit, which is at least `bound`. That only chooses
     the stakes, and must not depend on the log.
     """
-    alarms = np.flatnonzero(wealth(ratios.totals - ratios.weights, bound) >= 1 / level)
+    excess = ratios.totals - ratios.weights
+    # No bet gains more, in logarithm, than the excess of its best stretch. Most logs stop here.
+    sums = np.append(0.0, np.cumsum(excess))
+    if (sums - np.minimum.accumulate(sums)).max() < -math.log(level):
+        return None
+    alarms = np.flatnonzero(wealth(excess, bound) >= 1 / level)
     return int(ratios.rows[alarms[0]]) if len(alarms) else None
 
 

@@ -127,7 +127,39 @@ def test_copies_in_a_group_are_the_evidence_of_one_row():
     plain = audit(RULE, scores, losses)
     assert (found.coverage, found.risk) == pytest.approx((plain.coverage, plain.risk))
     assert found.risk_interval == pytest.approx(plain.risk_interval)
-    assert groups[found.alarm_row] == plain.alarm_row
+    # A group is judged when the next one starts.
+    assert found.alarm_row == np.searchsorted(groups, plain.alarm_row + 1)
+
+
+@pytest.mark.parametrize("returning", [False, True])
+def test_alarms_stay_while_groups_grow(returning):
+    """Each group's first row is an accepted error, and its later rows thin that out."""
+    if returning:
+        groups, wrong = np.arange(3000) % 60, np.arange(3000) < 70
+    else:
+        groups, wrong = np.arange(3000) // 5, (np.arange(3000) % 5 == 0) & (np.arange(3000) < 999)
+    scores = np.where(wrong, 0, log(3000, 0)[0])
+    looks = [audit(RULE, scores[:n], wrong[:n], groups=groups[:n]) for n in range(1, 3001, 37)]
+    for name in ("alarm_row", "coverage_alarm_row"):
+        last = getattr(looks[-1], name)
+        expected = [None if last is None or look.n_rows <= last else last for look in looks]
+        assert [getattr(look, name) for look in looks] == expected
+    assert looks[-1].alarm
+
+
+def test_a_group_that_is_still_arriving_raises_no_alarm_that_it_takes_back():
+    groups, wrong = np.arange(50).clip(max=1), np.arange(50) < 2
+    assert audit(RULE, np.zeros(2), wrong[:2]).alarm
+    looks = [audit(RULE, np.zeros(n), wrong[:n], groups=groups[:n]) for n in (2, 50)]
+    assert [look.alarm for look in looks] == [False, False]
+
+
+def test_a_rise_among_groups_that_all_came_before_is_caught():
+    scores, losses = log(20_000, np.where(np.arange(20_000) < 5000, 0.02, 0.4))
+    users = np.random.default_rng(1).integers(300, size=20_000)
+    assert 5000 < audit(RULE, scores, losses, groups=users).alarm_row < 12_000
+    rules = rules_for_risk(GRID, GRID > 0.7, 0.05, by=np.arange(5000) % 2, confidence=0.95)
+    assert audit(rules, scores, losses, groups=users, by=np.arange(20_000) % 2).alarm_row > 5000
 
 
 def test_groups_that_calibration_had_are_missed():

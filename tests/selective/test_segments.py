@@ -129,3 +129,8 @@ def test_an_empty_batch_gives_an_empty_mask():
 def test_bad_input_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_segment_whose_scores_are_infinite_is_told_so():
+    with pytest.warns(UnmetTargetWarning, match="500 rows and needs at least 59 .* score of .inf"):
+        rules_for_risk(np.full(500, np.inf), np.zeros(500), 0.05, by=[0] * 500, confidence=0.95)

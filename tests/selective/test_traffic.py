@@ -38,6 +38,7 @@ def test_all_segments_hold_at_once_where_separate_rules_do_not():
         (audits.alarm, 150),
         (audits.interval_misses, 100),
         (audits.group_alarm, 100),
+        (audits.returning_group_alarm, 20),
         (audits.segment_alarm, 30),
         (audits.coverage_alarm, 40),
     ],
