@@ -10,7 +10,9 @@ from solver._optimize.serial import dot, mix
 # Near the optimum the iterates spiral, and each turn that is removed takes two past moves.
 _MEMORY = 12
 # Keeps the least-squares problem solvable when past moves are alike.
-_DAMPING = 1e-10
+_RIDGE = 1e-10
+# While the iterates drift, moves hardly change, and cancelling them would take a wild leap.
+_CAUTION = 1e-3
 # An extrapolation is undone if it lengthens the next move by more than this factor.
 _MOST_GROWTH = 2.0
 
@@ -44,7 +46,7 @@ class Anderson:
         size = min(self._n_changes, _MEMORY)
         changes, gram = self._move_changes[:size], self._gram[:size, :size]
         gram[row] = gram[:, row] = [dot(change, changes[row]) for change in changes]
-        gram[row, row] += _DAMPING * (gram[row, row] + length**2)
+        gram[row, row] += _RIDGE * gram[row, row] + _CAUTION * length**2
         overlaps = [dot(change, move) for change in changes]
         shares = np.asarray(np.linalg.solve(gram, overlaps), np.float64)
         return np.subtract(end, mix(shares, self._end_changes))

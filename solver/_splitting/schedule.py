@@ -7,7 +7,7 @@ from typing import NamedTuple
 _RHO_AT_UNIT_HARDNESS, _HARDNESS_RANGE = 2.45, (20.0, 6e6)
 # A large rho favours the objective and a small one the bound. It is steered, by this power of the
 # mismatch, towards a gap whose loss part is this many times its regularizer part.
-_GENTLENESS, _BALANCE = 0.25, 3.0
+_GENTLENESS, _BALANCE = 0.25, 6.0
 # The regularizer part has spikes, so the least of this many recent ones counts.
 _CALM = 2
 # A smaller change of rho does not pay for its factorization, and a larger one overshoots.
