@@ -94,6 +94,7 @@ def _serialize(matrix: Any) -> list[bytes]:
     if not sparse.issparse(matrix):
         shape = _integers(-np.array([matrix.shape[1], 1]), 4).tobytes()
         return [shape + row.tobytes() for row in _floats(matrix.ravel()).reshape(len(matrix), -1)]
+    matrix = matrix.sorted_indices()  # dlib takes a row's last index for its largest.
     entries = np.hstack([_integers(matrix.indices, 4), _floats(matrix.data)])
     sizes = _integers(np.diff(matrix.indptr), 4)
     rows = np.split(entries, matrix.indptr[1:-1])

@@ -22,7 +22,7 @@ class Anderson:
 
     def __init__(self, metric: Floats) -> None:
         self._roots = np.sqrt(metric)
-        self._move_changes, self._end_changes = np.empty((2, _MEMORY, len(metric)))
+        self._move_changes, self._end_changes = np.zeros((2, _MEMORY, len(metric)))
         self._gram = np.empty((_MEMORY, _MEMORY))
         self._forget()
 
@@ -44,9 +44,12 @@ class Anderson:
         np.subtract(move, last_move, out=self._move_changes[row])
         np.subtract(end, last_end, out=self._end_changes[row])
         size = min(self._n_changes, _MEMORY)
-        changes, gram = self._move_changes[:size], self._gram[:size, :size]
-        gram[row] = gram[:, row] = [dot(change, changes[row]) for change in changes]
+        gram = self._gram[:size, :size]
+        gram[row] = gram[:, row] = self._overlaps(self._move_changes[row], size)
         gram[row, row] += _RIDGE * gram[row, row] + _CAUTION * length**2
-        overlaps = [dot(change, move) for change in changes]
-        shares = np.asarray(np.linalg.solve(gram, overlaps), np.float64)
+        shares = np.asarray(np.linalg.solve(gram, self._overlaps(move, size)), np.float64)
         return np.subtract(end, mix(shares, self._end_changes))
+
+    def _overlaps(self, vector: Floats, size: int) -> Floats:
+        """Of at least two rows, since BLAS would share out a single long one among threads."""
+        return mix(vector, self._move_changes[: max(size, 2)].T)[:size]
