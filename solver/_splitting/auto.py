@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 from solver._base.checks import Floats
 from solver._optimize.bundle.method import Bundle
@@ -20,10 +20,12 @@ from solver._splitting.shape import Shape
 LEAST_FREEDOM = 0.05
 # Splitting must promise to save this many nanoseconds, since a first use compiles its kernels.
 _LEAST_SAVING = 1.5e6
-# The bundle hands over once it has spent this share of splitting's time and made these calls, if
-# at its present rate it still needs this multiple of that time.
-_SPENT_SHARE, _FEWEST_CALLS, _REMAINING_MULTIPLE = 0.5, 12, 2.0
-# Splitting hands over once the gap has not halved over half of its steps, and at least these.
+# A method hands over once it has spent this share of its budget, if at its present rate it still
+# needs this multiple of it. The first budget is splitting's forecast, and later ones a multiple.
+_SPENT_SHARE, _REMAINING_MULTIPLE, _OVERRUN = 0.5, 2.0, 2.0
+# With fewer steps than these, the bundle's and splitting's rates say little.
+_FEWEST_CALLS, _FEWEST_RUNS = 12, 3
+# Splitting's second turn ends once a third of its steps, and at least these, do not halve the gap.
 _LEAST_PATIENCE = 5
 
 
@@ -42,9 +44,21 @@ class Auto:
         return method.step_at(theta, certificate)
 
     def steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]:
+        bundle, splitting = self._forecasts(certificate)
+        price = splitting.total + _LEAST_SAVING
+        calls = price / bundle.unit
+        runs = price / (splitting.unit * self._shape.iterations_per_step)
+        within = partial(_within_budget, certificate, termination)
         if not self._prefers_splitting(certificate):
-            yield from self._bundle_until_outrun(certificate, termination)
-        yield from self._splitting_while_it_gains(certificate, termination)
+            yield from within(self._bundle.steps(certificate, termination), calls, _FEWEST_CALLS)
+        self._has_split = True
+        iterations = self._splitting.steps(certificate, termination)
+        yield from within(iterations, _OVERRUN * runs, _FEWEST_RUNS)
+        # A few huge directions slow splitting down, and a few planes remove them.
+        yield from within(
+            self._bundle.steps(certificate, termination), _OVERRUN * calls, _FEWEST_CALLS
+        )
+        yield from _while_gaining(certificate, iterations)
         yield from self._bundle.steps(certificate, termination)
 
     @cached_property
@@ -72,30 +86,33 @@ class Auto:
             self._choice = certificate, saving > (0 if self._has_split else _LEAST_SAVING)
         return self._choice[1]
 
-    def _bundle_until_outrun(
-        self, certificate: Certificate, termination: Termination
-    ) -> Iterator[Step]:
-        bundle, splitting = self._forecasts(certificate)
-        worth = (splitting.total + _LEAST_SAVING) / bundle.unit  # In calls.
-        gaps = []
-        for step in self._bundle.steps(certificate, termination):
-            yield step
-            gaps.append(certificate.objective - certificate.plane_bound)
-            is_due = len(gaps) >= max(_FEWEST_CALLS, _SPENT_SHARE * worth)
-            wanted = termination.wanted_gap(certificate.objective)
-            if is_due and _steps_left(gaps, wanted) > _REMAINING_MULTIPLE * worth:
+
+def _within_budget(
+    certificate: Certificate,
+    termination: Termination,
+    steps: Iterator[Step],
+    budget: float,
+    fewest: int,
+) -> Iterator[Step]:
+    """Pause `steps` once much of a budget of them is spent, and far more would be needed."""
+    gaps = []
+    for step in steps:
+        yield step
+        gaps.append(certificate.objective - certificate.plane_bound)
+        if len(gaps) >= max(fewest, _SPENT_SHARE * budget):
+            left = _steps_left(gaps, termination.wanted_gap(certificate.objective))
+            if left > _REMAINING_MULTIPLE * budget:
                 return
 
-    def _splitting_while_it_gains(
-        self, certificate: Certificate, termination: Termination
-    ) -> Iterator[Step]:
-        self._has_split, gaps = True, []
-        for step in self._splitting.steps(certificate, termination):
-            yield step
-            gaps.append(certificate.objective - certificate.plane_bound)
-            patience = max(_LEAST_PATIENCE, len(gaps) // 2)
-            if len(gaps) > patience and not gaps[-1] <= gaps[-1 - patience] / 2:
-                return
+
+def _while_gaining(certificate: Certificate, steps: Iterator[Step]) -> Iterator[Step]:
+    gaps = []
+    for step in steps:
+        yield step
+        gaps.append(certificate.objective - certificate.plane_bound)
+        patience = max(_LEAST_PATIENCE, len(gaps) // 3)
+        if len(gaps) > patience and not gaps[-1] <= gaps[-1 - patience] / 2:
+            return
 
 
 def _steps_left(gaps: list[float], wanted: float) -> float:

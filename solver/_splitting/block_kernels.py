@@ -70,7 +70,8 @@ def block_energy(
                 energy += vector[i] * (2 * _dot(grams, row, vector, i) + grams[row + i] * vector[i])
         else:
             _sum_rows(copies[starts[2, h] :], rows, slope, vector)
-            energy += _dot(vector, 0, vector, len(vector))
+            for entry in vector:
+                energy += entry * entry
     return energy
 
 

@@ -4,6 +4,8 @@ BLAS shares even small matrices out among threads that wait by spinning. On a bu
 was measured to take thirty times as long, so only large matrices go to BLAS.
 """
 
+from typing import Any
+
 import numpy as np
 
 from solver._base.checks import Floats
@@ -13,6 +15,8 @@ from solver._base.jit import kernel
 _LARGEST_OWN = 768
 # Rows are multiplied in pieces of this length, so that all pieces stay in the cache.
 PIECE = 256
+# A plain 0 would compile the callee once more, for that literal.
+_ZERO: Any = np.int64(0)
 
 
 def add_gram(matrix: Floats, gram: Floats) -> None:
@@ -83,7 +87,7 @@ def _factorize(gram: Floats, diagonal: Floats, factor: Floats) -> bool:
                 factor[row, column] = gram[row, column]
             factor[row, row] += diagonal[row]
         for j in range(0, stop, 2):
-            _add_tile(factor, i, j, 0, j, -1.0, factor)
+            _add_tile(factor, i, j, _ZERO, j, -1.0, factor)
             for column in range(j, min(j + 2, stop)):
                 for row in range(max(i, column), stop):
                     entry = factor[row, column]

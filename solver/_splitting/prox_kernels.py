@@ -20,6 +20,8 @@ _VALUE, _SHARE, _SHARE_BEFORE, _MOMENT_BEFORE = range(N_TABLE_ROWS)
 # Means halve ordinary data well before this depth, but only peel values that grow exponentially.
 _SUSPECT_DEPTH = 32
 _ONE = np.uint64(1)
+# A plain 0 would compile the callee once more, for that literal.
+_ZERO: Any = np.int64(0)
 
 
 @kernel()
@@ -56,7 +58,7 @@ def measure_flows(
     for p in range(starts.shape[1] - 1):
         n_scores, stop = _load(values, shares, order, starts, p, table)
         out[0, p], out[1, p] = table[_MOMENT_BEFORE, n_scores], -table[_MOMENT_BEFORE, stop]
-        out[2, p] = _best_cut(table, 0, n_scores, n_scores + 1, stop, 0.0, 0.0, 1.0)[2]
+        out[2, p] = _best_cut(table, _ZERO, n_scores, n_scores + 1, stop, 0.0, 0.0, 1.0)[2]
 
 
 @kernel(inner=True)

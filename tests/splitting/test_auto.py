@@ -60,7 +60,16 @@ def test_splitting_that_fails_hands_over(fault, monkeypatch):
     monkeypatch.setattr(iteration, "RELAXATION", 0.0 if fault == "stands still" else np.nan)
     solution = solve(*problems.ordinary(40, 100), 1e-2)
     assert solution.converged
-    assert methods_used(solution) == ["splitting", "bundle"]
+    assert methods_used(solution)[0] == "splitting"
+    assert methods_used(solution)[-1] == "bundle"
+
+
+def test_the_bundle_finishes_what_uneven_columns_slow_down():
+    features, losses = problems.ordinary(120, 40)
+    solution = solve(features * np.logspace(-2, 4, 40), losses, 1e-2, tol=1e-8)
+    assert solution.converged
+    assert methods_used(solution)[0] == "splitting"
+    assert sum(not step.n_planes for step in solution.history) < 15
 
 
 def test_a_tight_tolerance_is_certified():
