@@ -34,7 +34,7 @@ class Race:
         cap: float,
         reference_share: float = _REFERENCE_SHARE,
     ) -> None:
-        reference = solve(problem, C, tol=tol * reference_share, time_limit=cap)
+        reference = self.reference = solve(problem, C, tol=tol * reference_share, time_limit=cap)
         self.task = Task(problem, C, tol, problem.objective(reference.theta, C))
         self._reference_gap = reference.relative_gap
         self._least_objective, self._greatest_bound = self.task.optimum, reference.lower_bound
