@@ -7,7 +7,7 @@ import pytest
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
-NOTEBOOKS = ["1_solver.ipynb", "2_abstaining.ipynb", "3_why_it_works.ipynb"]
+NOTEBOOKS = ["1_solver.ipynb", "2_abstaining.ipynb", "3_why_it_works.ipynb", "4_guard.ipynb"]
 
 
 def read(name):
