@@ -24,7 +24,7 @@ _ROWS_THAT_SHOULD_MATCH = 10
 
 def encode_labels(values: Any, name: str, length: int | None = None) -> tuple[list[Any], Codes]:
     """Return the distinct labels in sorted order, and each row's index into them."""
-    column = _as_label_column(values, name, length)
+    column = as_label_column(values, name, length)
     if column.dtype.kind == "O":
         return _encode_objects(column.tolist(), name)
     if column.dtype.kind in "iu":
@@ -163,7 +163,8 @@ def _is_fractional(label: Any) -> bool:
     return _kind(label) == "number" and math.isfinite(label) and label != int(label)
 
 
-def _as_label_column(values: Any, name: str, length: int | None) -> NDArray[Any]:
+def as_label_column(values: Any, name: str, length: int | None = None) -> NDArray[Any]:
+    """Return one label for each row, each as the caller gave it."""
     if isinstance(values, list | tuple) and any(isinstance(v, str | tuple) for v in values):
         # NumPy would turn the 1 and the NaN in ["a", 1, nan] into text, and tuples into rows.
         values = np.fromiter(values, dtype=object, count=len(values))

@@ -30,7 +30,7 @@ _BASELINE_SHARE = 0.5
 # labels certify stops well before such rows. A lower figure teaches more, and caps the coverage.
 _HOPELESS = 5
 # The share of the rows that must be harmless, in a run, to end the revealing. They are lost.
-_PATIENCE = 0.02
+_PATIENCE = 0.01
 _MOST_REVEALED = 0.25
 
 

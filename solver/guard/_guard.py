@@ -117,6 +117,7 @@ class Guard:
         examples : pair of (embeddings, labels), optional
             Up to 100,000 rows that the model was trained on, and none of the labelled ones. The
             model's probabilities on unlabelled rows may replace the labels. The guard stores them.
+            If the labels are None or nothing is predicted, only the distance to them is used.
         risk : float or mapping, optional
             The most mean loss of accepted predictions. With `by`, it may differ by segment.
         confidence : float or None, default 0.95

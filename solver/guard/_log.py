@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats, as_column, as_vector
+from solver._base.checks import Floats, as_vector
 from solver._base.errors import Names
-from solver._base.labels import encode_labels
+from solver._base.labels import as_label_column, encode_labels
 from solver._base.matrix import require_finite
 from solver._base.tables import check_names, column_names
 from solver._learning.folds import RowIndices
@@ -151,7 +151,7 @@ def read_segments(by: Any, log: Log) -> NDArray[Any] | None:
         return log.predictions
     if by is None:
         return None
-    segments = as_label_array(by, "by")
+    segments = as_label_column(by, "by")
     encode_labels(segments, "by", len(log))
     return segments
 
@@ -167,13 +167,6 @@ def as_embeddings(values: Any, name: str) -> NDArray[Any]:
     if embeddings.itemsize > 4 and max(embeddings.max(), -float(embeddings.min())) > _LARGEST_ENTRY:
         raise ValueError(f"{name} has values beyond {_LARGEST_ENTRY:g}, whose squares may overflow")
     return embeddings
-
-
-def as_label_array(values: Any, name: str) -> NDArray[Any]:
-    """Return one label for each row, with text and tuples in a list kept as they are."""
-    if isinstance(values, list | tuple) and any(isinstance(v, str | tuple) for v in values):
-        values = np.fromiter(values, dtype=object, count=len(values))
-    return as_column(values, name)
 
 
 def _check_keywords(names: set[str], classes: Any) -> None:
@@ -236,7 +229,7 @@ _READERS: dict[str, Any] = {
     "logits": as_outputs,
     "probabilities": as_outputs,
     "certainty": _as_certainty,
-    "predictions": as_label_array,
+    "predictions": as_label_column,
     "embeddings": as_embeddings,
     "features": Features.of,
 }

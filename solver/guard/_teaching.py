@@ -155,4 +155,5 @@ def _scaling(columns: Floats) -> Scaling:
     low, high = np.nanquantile(columns, [_OUTLIERS, 1 - _OUTLIERS], axis=0, method="nearest")
     clipped = np.clip(columns, low, high)
     spread = np.nanstd(clipped, axis=0)
-    return Scaling(low, high, np.nanmean(clipped, axis=0), np.where(high > low, spread, 1.0))
+    varies = (high > low) & (spread > 0)
+    return Scaling(low, high, np.nanmean(clipped, axis=0), np.where(varies, spread, 1.0))

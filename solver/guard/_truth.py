@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from solver._base.checks import Floats, as_losses, as_vector, is_missing
 from solver._base.errors import warn
-from solver._base.labels import Codes, encode_labels, real_valued_complaint
+from solver._base.labels import Codes, as_label_column, encode_labels, real_valued_complaint
 from solver._base.tables import check_names, column_names, holds_lists
 from solver._learning.neighbours import max_rows
-from solver.guard._log import Log, Schema, as_embeddings, as_label_array
+from solver.guard._log import Log, Schema, as_embeddings
 from solver.guard._outputs import as_outputs, check_sums, read_opinion
 
 # In an audit, fewer labels than this may all be new ones by chance.
@@ -23,7 +23,7 @@ class Examples:
     """Rows that the model was trained on, or that it labelled itself."""
 
     embeddings: NDArray[Any]
-    #: Labels if the model predicts labels, numbers if it predicts numbers, and else None.
+    #: Labels if the model predicts labels, numbers if it predicts numbers, or None.
     targets: NDArray[Any] | None
     #: The probability of each label, if the labels are the model's own.
     shares: Floats | None = None
@@ -69,7 +69,7 @@ def read_examples(schema: Schema, log: Log, examples: Any) -> Examples | None:
     if log.embeddings is None:
         raise ValueError("examples are compared with the log's embeddings, but embeddings is None")
     embeddings = _example_embeddings(schema, examples[0])
-    if log.predictions is None:
+    if log.predictions is None or examples[1] is None:
         return Examples(embeddings, None)
     targets, shares = _example_targets(schema, log.predictions, examples[1])
     if len(targets) != len(embeddings):
@@ -102,7 +102,7 @@ def _example_targets(
     if schema.predicts_numbers:
         return as_vector(values, name), None
     if not _holds_probabilities(schema, values, name):
-        labels = as_label_array(values, name)
+        labels = as_label_column(values, name)
         _check_match(schema, predictions, labels, name)
         return labels, None
     probabilities = as_outputs(values, name)
@@ -121,7 +121,7 @@ def _holds_probabilities(schema: Schema, values: Any, name: str) -> bool:
     shape = getattr(values, "shape", None) or (1, *np.shape(values[0] if len(values) else 0))
     if len(shape) == 2 and shape[1] > 1 and not isinstance((schema.classes or [0])[0], tuple):
         return True
-    column = as_label_array(values, name)
+    column = as_label_column(values, name)
     if holds_lists(column):
         return not isinstance(column[0], tuple)
     if schema.classes is None or len(schema.classes) != 2 or column.dtype.kind != "f":
@@ -135,7 +135,7 @@ def _as_labels(log: Log, labels: Any) -> tuple[NDArray[Any], NDArray[Any]]:
             "labels are compared with the model's predictions, but there are none. Give "
             "predictions, logits or probabilities, or give losses in place of labels."
         )
-    truth = as_label_array(labels, "labels")
+    truth = as_label_column(labels, "labels")
     if len(truth) != len(log):
         raise ValueError(f"labels has {len(truth)} rows, but the log has {len(log)}")
     return truth, log.predictions
@@ -151,14 +151,16 @@ def _errors(truth: NDArray[Any], predictions: NDArray[Any]) -> Floats:
 
 def _check_match(schema: Schema, predictions: NDArray[Any], truth: NDArray[Any], name: str) -> None:
     """Refuse labels that cannot be the model's, since every row would count as an error."""
-    labels, _ = encode_labels(truth, name)
+    labels, codes = encode_labels(truth, name)
     classes = list(schema.classes or encode_labels(predictions, "predictions")[0])
     if schema.classes is None and real_valued_complaint(classes, len(predictions)):
         raise ValueError(
             "predictions holds real numbers, which hardly ever equal a label. For a regressor, "
             "give losses, such as the capped absolute error, in place of labels."
         )
-    if set(labels).isdisjoint(classes):
+    known = set(classes)
+    is_known = np.array([label in known for label in labels])[codes]
+    if not is_known.any():
         source = "prediction" if schema.classes is None else "class"
         advice = "" if schema.classes is None else " Name the model's columns with classes=."
         raise ValueError(
@@ -170,4 +172,10 @@ def _check_match(schema: Schema, predictions: NDArray[Any], truth: NDArray[Any],
         warn(
             f"{name} runs from 1 to {count}, but the classes are 0 to {count - 1}. If the model's "
             f"first column stands for 1, pass classes=range(1, {count + 1})."
+        )
+    elif schema.classes is not None and is_known.mean() < 0.5:
+        warn(
+            f"{name} matches none of the {count} classes in {1 - is_known.mean():.0%} of the rows, "
+            "which count as errors of the model. Name its columns with classes=. If you logged "
+            "only the predicted class's probability, pass it as certainty=, with predictions=."
         )

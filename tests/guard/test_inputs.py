@@ -148,7 +148,7 @@ def test_graded_answers_gain_from_embeddings_of_their_questions():
     }
     wrong = rng.random(1500) < np.where(topic < 3, 0.6, 0.02)
     examples = inputs["embeddings"][:50] + 0.1, None
-    for more in ({}, {"predictions": None, "examples": examples}):
+    for more in ({}, {"examples": examples}, {"predictions": None, "examples": examples}):
         guard = Guard.fit(**inputs | more, losses=wrong, risk=RISK)
         assert guard.to_dict()["coverage"] > 0.55
 
@@ -255,6 +255,7 @@ def test_a_wrong_type_names_its_cause(changes, message):
     ("changes", "message"),
     [
         ({"logits": softmax(LOGITS, axis=1)}, "look like probabilities"),
+        ({"labels": 2 * LABELS + 2}, f"none of the 3 classes in {(LABELS > 0).mean():.0%} of"),
         ({"labels": LABELS + 1}, r"classes=range\(1, 4\)"),
         (
             {"logits": None, "certainty": -LOGITS.max(axis=1), "predictions": PREDICTIONS},

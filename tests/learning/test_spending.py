@@ -64,6 +64,6 @@ def test_revealing_depends_on_nothing_that_it_leaves_unread(scores, decimals):
 
 def test_revealing_takes_few_rows_from_a_good_model_and_a_quarter_at_most():
     uncertainty = np.arange(1000.0)
-    assert spending.revealed_from(uncertainty, np.zeros(1000), 0.025) == 980
-    assert spending.revealed_from(uncertainty, 1.0 * (uncertainty >= 950), 0.025) == 930
+    assert spending.revealed_from(uncertainty, np.zeros(1000), 0.025) == 990
+    assert spending.revealed_from(uncertainty, 1.0 * (uncertainty >= 950), 0.025) == 940
     assert spending.revealed_from(uncertainty, np.ones(1000), 0.025) == 750
