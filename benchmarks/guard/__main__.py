@@ -16,7 +16,8 @@ from benchmarks.guard.logs import LOGS, Log
 #: The numbers of labels, and the draws for each. Coverage at few labels is very noisy.
 _DRAWS = {200: 100, 500: 100, 2000: 30, 6000: 12}
 _HEADLINE_DRAWS = {500: 300, 2000: 60}
-# The estimators take seconds for each fit.
+# The estimators take seconds for each fit, and need a probability for each class.
+_ESTIMATOR_LOGS = ("banking77", "cifar10", "imdb", "mmlu")
 _ESTIMATOR_DRAWS = {500: 30, 2000: 10, 6000: 5}
 _SAMPLES = 400
 
@@ -47,7 +48,8 @@ def coverage_table(logs: Logs, args: argparse.Namespace) -> Iterator[list[str]]:
 def estimator_table(logs: Logs, args: argparse.Namespace) -> Iterator[list[str]]:
     yield ["log", "risk", *(f"{n:,} labels" for n in _ESTIMATOR_DRAWS)]
     for name in args.logs:
-        if coverage.can_replay(log := logs(name)):
+        if name in _ESTIMATOR_LOGS:
+            log = logs(name)
             found = _compare(log, coverage.estimator, _ESTIMATOR_DRAWS, args.effort)
             yield [name, f"{log.risk:g}", *(_cell(found.get(n)) for n in _ESTIMATOR_DRAWS)]
 

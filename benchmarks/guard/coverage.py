@@ -84,10 +84,6 @@ def compare(log: Log, contestant: Contestant, n_labels: int, n_draws: int) -> Pa
     return Paired(baseline.mean(), gains.mean(), error, other_area / own_area)
 
 
-def can_replay(log: Log) -> bool:
-    return "certainty" not in log.inputs
-
-
 def _draws(log: Log, n_labels: int, n_draws: int) -> Iterator[tuple[Log, Log]]:
     rng = np.random.default_rng(n_labels)
     for _ in range(n_draws):

@@ -103,7 +103,7 @@ def _banking77_words(data: Path) -> Log:
 
 def _network(name: str, risk: float, data: Path) -> Log:
     """A small network, with its last hidden layer as embeddings."""
-    X, y, seen = _table(name, data)
+    X, y, seen = table_rows(name, data)
     model = MLPClassifier((64, 64), max_iter=60, random_state=0)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model.fit(X[seen], y[seen])
@@ -116,14 +116,14 @@ def _network(name: str, risk: float, data: Path) -> Log:
 
 def _forest(name: str, risk: float, data: Path) -> Log:
     """A forest, whose votes are tied and often zero, with its inputs as embeddings."""
-    X, y, seen = _table(name, data)
+    X, y, seen = table_rows(name, data)
     model = RandomForestClassifier(50, random_state=0).fit(X[seen], y[seen])
     return _split_log(seen, "probabilities", model.predict_proba(X), X, y, risk=risk)
 
 
 def _housing(data: Path) -> Log:
     """A regressor whose certainty is its trees' agreement, and whose loss is a capped error."""
-    X, y, seen = _table("california_housing", data)
+    X, y, seen = table_rows("california_housing", data)
     y = y / y.mean()
     model = RandomForestRegressor(30, max_features=0.5, random_state=0).fit(X[seen], y[seen])
     X, y = X[~seen], y[~seen]
@@ -147,7 +147,7 @@ def _resnet(data: Path) -> Log:
     return Log(inputs, {"labels": table["true_label"].astype(int)}, risk=0.02)
 
 
-def _table(name: str, data: Path) -> tuple[NDArray, NDArray, NDArray]:
+def table_rows(name: str, data: Path) -> tuple[NDArray, NDArray, NDArray]:
     """Return standardized random rows, their targets, and a mask of those that train the model."""
     X, y = load(name, data)
     rows = np.random.default_rng(0).permutation(len(y))[: _MODEL_ROWS + _LOGGED_ROWS]
