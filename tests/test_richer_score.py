@@ -245,3 +245,15 @@ def test_scoring_needs_an_offset_exactly_if_fitting_had_one():
         solution.uncertainty(FEATURES)
     with pytest.raises(ValueError, match="offset has 2 rows, but 30"):
         solution.uncertainty(FEATURES, offset=[0, 1])
+
+
+def test_none_leaves_one_column_unbounded():
+    lowers = [[0, None, None, None], [0, -np.inf, -np.inf, -np.inf]]
+    first, second = (solve(FEATURES, LOSSES, 0.01, bounds=(lower, None)) for lower in lowers)
+    assert first.bounds == second.bounds
+
+
+@pytest.mark.parametrize("bounds", [[(0, 1), (0, 1)], [[0, 1], [0, 1]], ((0, 1), (0, 1))])
+def test_a_pair_for_each_of_two_columns_is_not_misread(bounds):
+    with pytest.raises(ValueError, match=r"bounds .*\(lower, upper\)"):
+        solve(FEATURES[:, :2], LOSSES, 1.0, bounds=bounds)

@@ -65,15 +65,21 @@ def _as_bounds(bounds: Any, width: int, names: Names | None) -> tuple[Floats, Fl
     bounds = (None, None) if bounds is None else bounds
     if not isinstance(bounds, tuple | list | np.ndarray) or getattr(bounds, "ndim", 1) == 0:
         raise TypeError(f"bounds must be a pair (lower, upper), got {type(bounds).__name__}")
-    # SciPy's optimizers take a list of one pair for each column, which for two looks the same.
-    is_like_scipy = isinstance(bounds, list) and all(isinstance(pair, tuple) for pair in bounds)
-    if len(bounds) != 2 or is_like_scipy:
+    if len(bounds) != 2:
         raise ValueError(
             "bounds must be one tuple (lower, upper), each a number or one number for each "
             f"column, got a {type(bounds).__name__} of {len(bounds)} items"
         )
     lower = _per_column(bounds[0], "bounds[0]", width, -math.inf, names)
     upper = _per_column(bounds[1], "bounds[1]", width, math.inf, names)
+    # SciPy's optimizers take one pair for each column, which for two columns has the same shape.
+    is_pairs = isinstance(bounds, list) and all(isinstance(pair, tuple) for pair in bounds)
+    is_repeated = (lower == upper).all() and not isinstance(bounds[0], np.ndarray)
+    if width == 2 and (is_pairs or (is_repeated and lower[0] < lower[1])):
+        raise ValueError(
+            "bounds looks like one pair for each column. Pass one tuple (lower, upper); "
+            "to fix both weights, make each side a NumPy array."
+        )
     is_empty = (lower > upper) | (lower == math.inf) | (upper == -math.inf)
     if is_empty.any():
         column = int(is_empty.argmax())
@@ -96,6 +102,8 @@ def _per_column(values: Any, name: str, width: int, default: float, names: Names
             f"got shape {array.shape}"
         )
     _require_same_order(values, name, names)
+    if array.dtype == object:  # None stands for the default, also for one column.
+        array = np.where(np.equal(array, np.array(None)), default, array)
     numbers = np.array(np.broadcast_to(as_real(array, name), width), np.float64)
     if np.isnan(numbers).any():
         column = int(np.isnan(numbers).argmax())

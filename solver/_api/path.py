@@ -4,8 +4,6 @@ import time
 from collections.abc import Generator, Sequence
 from typing import Any
 
-import numpy as np
-
 from solver._api.arguments import RegularizerArguments
 from solver._api.methods import choose_method
 from solver._api.solution import Solution, as_solution
@@ -46,8 +44,7 @@ def lazy_path(
         openings = Openings(oracle, regularizers[0].origin, start, may_sample=may_sample)
         method, best = choose_method(oracle, regularizers[0], settings), None
         while regularizers:
-            with np.errstate(all="ignore"):
-                certificate = Certificate(oracle, regularizers.pop(0), best)
+            certificate = Certificate(oracle, regularizers.pop(0), best)
             result = run(
                 method, certificate, openings.start(certificate.regularizer), settings, started
             )

@@ -3,6 +3,8 @@
 import math
 import sys
 
+import numpy as np
+
 from solver._optimize.oracle import Oracle, Plane
 from solver._optimize.point import CutPoint, Point
 from solver._optimize.regularizer import Regularizer
@@ -22,8 +24,9 @@ class Certificate:
 
     def __init__(self, oracle: Oracle, regularizer: Regularizer, start: Point | None) -> None:
         self.oracle, self.regularizer = oracle, regularizer
-        self._best = None if start is None else start.under(regularizer)
-        self._proven = oracle.floor + regularizer.value(regularizer.origin)
+        with np.errstate(all="ignore"):
+            self._best = None if start is None else start.under(regularizer)
+            self._proven = oracle.floor + regularizer.value(regularizer.origin)
         self.plane: Plane | None = None
         """The plane with the highest bound so far."""
         self.plane_bound = -math.inf

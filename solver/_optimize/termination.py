@@ -8,6 +8,8 @@ from solver._optimize.settings import Settings
 
 # Once the gap is this small beside the gain over the baseline, theta points the optimum's way.
 _SHARE_OF_GAIN = 0.01
+# Where the starting point is itself optimal, this many rounding errors are small enough a gap.
+_ALLOWANCES = 128
 # Damped bundle points can idle for dozens of calls and then move on.
 _STALL_STEPS = 60
 
@@ -41,8 +43,8 @@ class Termination:
         certificate, wanted = self._certificate, self._settings.tol * abs(objective)
         if self._baseline is not None:
             # At a large C the baseline is itself within `tol` of the minimum, but ranks nothing.
-            # With nothing to gain, the allowances for rounding at both ends are all that is left.
-            allowances = 4 * certificate.oracle.value_error(certificate.regularizer.origin)
+            error = certificate.oracle.value_error(certificate.regularizer.origin)
+            allowances = _ALLOWANCES * error
             wanted = min(wanted, _SHARE_OF_GAIN * (self._baseline - objective) + allowances)
         return max(wanted, certificate.noise)
 

@@ -7,6 +7,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from solver import ConvergenceWarning, Result, SeleRisk, Solution, minimize, solve
+from solver._optimize.bundle.method import Bundle
+from solver._optimize.certificate import Certificate
+from solver._optimize.oracle import Plane
+from solver._optimize.regularizer import Regularizer
+from solver._optimize.user_risk import UserRisk
 from tests import problems
 from tests.optimize import risks
 
@@ -220,3 +225,32 @@ def test_steps_back_from_an_overflow_at_a_point_of_its_own(level, C, exp, method
 def test_bad_arguments_are_named(arguments, name):
     with pytest.raises((TypeError, ValueError), match=f"^{name} "):
         minimize(*arguments)
+
+
+def test_a_tiny_first_slope_does_not_make_ordinary_points_look_steep():
+    result = minimize(lambda theta: (np.exp(-theta[0]), -np.exp(-theta)), [250.0], 0.1, max_iter=30)
+    assert result.converged
+    assert result.objective == pytest.approx(0.32691, rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_steep_risk_is_certified_where_bounds_keep_it_finite(seed):
+    rng = np.random.default_rng(seed)
+    data = 30 * rng.normal(size=(200, 5))
+    counts = rng.poisson(np.exp(data @ rng.normal(size=5) / 90))
+
+    def poisson(theta):
+        rates = np.exp(data @ theta)
+        return np.mean(rates - counts * (data @ theta)), (rates - counts) @ data / 200
+
+    boxed, free = (minimize(poisson, np.zeros(5), 1e-3, bounds=b) for b in [(-1, 1), None])
+    assert boxed.converged
+    assert boxed.objective == pytest.approx(free.objective, rel=2e-4)
+
+
+def test_the_bundle_takes_up_a_plane_that_came_without_a_better_point():
+    regularizer, oracle = Regularizer(1.0, 1), UserRisk(risks.distance_to(0.3), 1)
+    bundle, certificate = Bundle(oracle, regularizer), Certificate(oracle, regularizer, None)
+    certificate.offer(*bundle.step_at(np.array([0.4]), certificate)[:2])
+    certificate.offer(None, Plane(np.array([-0.3]), 0.09))
+    assert next(bundle.steps(certificate, None)).n_planes == 3

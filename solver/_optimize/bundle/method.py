@@ -19,6 +19,8 @@ from solver._optimize.termination import Termination
 
 # The inner problem is solved to this share of the gap; more accuracy would only cost pivots.
 _INNER_TOLERANCE = 1e-3
+# A point this many times higher than the best, and steeper than all planes, counts as an overflow.
+_WALL = 1e6
 
 
 class Bundle:
@@ -37,6 +39,8 @@ class Bundle:
         self._gaps: list[
             float
         ] = []  # Between the objective and the planes' bound, after each call.
+        self._latest_plane: Plane | None = None
+        self._own_best_plane: Plane | None = None
 
     def step_at(self, theta: Floats, certificate: Certificate) -> Step:
         self._follow(certificate)
@@ -53,11 +57,11 @@ class Bundle:
             theta = points.send(point)
 
     def _points(self, certificate: Certificate) -> trials.Trials:
+        # Another method may have handed over, with a better plane or point than any of ours.
+        if certificate.plane is not None and certificate.plane is not self._own_best_plane:
+            self._model.planes.add(certificate.plane)
         start = certificate.best
         if not isinstance(start, CutPoint):
-            # Another method has handed over, with the best point and plane that it found.
-            if certificate.plane is not None:
-                self._model.planes.add(certificate.plane)
             start = yield start.theta
         if self._is_textbook:
             yield from trials.textbook_points(self._model, certificate)
@@ -66,6 +70,8 @@ class Bundle:
 
     def _follow(self, certificate: Certificate) -> None:
         """Take up a new C, or note the gap that the last call has left."""
+        if certificate.plane is self._latest_plane:
+            self._own_best_plane = self._latest_plane
         if self._model.regularizer is not certificate.regularizer:
             self._model.regularizer = certificate.regularizer
             self._quasi_newton.set_regularizer(certificate.regularizer)
@@ -76,11 +82,20 @@ class Bundle:
     def _cut_at(self, theta: Floats, certificate: Certificate) -> tuple[CutPoint, Step]:
         cut, planes = self._oracle.cut(theta), self._model.planes
         point = CutPoint(cut, certificate.regularizer)
-        if not math.isfinite(point.objective) or planes.is_too_steep(cut.slope):
+        if not math.isfinite(point.objective) or self._is_far_up_a_wall(point, certificate):
             point.objective = math.inf
             return point, Step(None, None, len(planes))
         planes.add(Plane(cut.slope, cut.intercept))
         best = point if point.objective < certificate.objective else certificate.best
         gap = min(best.magnitude, best.objective - certificate.plane_bound)
         plane = self._model.best_plane(best.magnitude, _INNER_TOLERANCE * max(gap, 0.0))
+        self._latest_plane = plane
         return point, Step(point, plane, len(planes))
+
+    def _is_far_up_a_wall(self, point: CutPoint, certificate: Certificate) -> bool:
+        """Such a plane, as from an exponential, would drown the others in its rounding errors."""
+        rise = point.objective - certificate.objective
+        if not (rise > 0 and rise > _WALL * certificate.best.magnitude):
+            return False
+        steepest = self._model.planes.steepest(slice(None)).max()
+        return bool(np.abs(point.cut.slope).max() > _WALL * steepest > 0)

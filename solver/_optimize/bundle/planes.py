@@ -17,8 +17,6 @@ MOST_PLANES = 768
 # Long planes are kept in smaller numbers: their slopes and basis stay within this many bytes.
 _MOST_BYTES = 512 * 2**20
 _FEWEST_PLANES = 12
-# A plane this much steeper than the first would overflow the QP's squares.
-_STEEPEST = 1e100
 
 
 class View(NamedTuple):
@@ -57,9 +55,6 @@ class Planes:
     @property
     def weights(self) -> Floats:
         return self._qp.weights[: self._count]
-
-    def is_too_steep(self, slope: Floats) -> bool:
-        return self._unit > 0 and not dot(slope / self._unit, slope) < _STEEPEST**2 * self._unit
 
     def add(self, plane: Plane) -> None:
         if self._count == len(self._intercepts):
@@ -104,7 +99,7 @@ class Planes:
         intercept, error = weights @ self._intercepts[:count], weights @ self._errors[:count]
         return Plane(mix(weights, self._slopes), float(intercept), float(error))
 
-    def steepest(self, entries: NDArray[np.intp]) -> Floats:
+    def steepest(self, entries: NDArray[np.intp] | slice) -> Floats:
         """The largest size of some entries of the slope, among the planes."""
         return np.asarray(np.abs(self._slopes[: self._count, entries]).max(axis=0, initial=0.0))
 
