@@ -103,7 +103,8 @@ class _SparseColumns:
         if not importance.all():
             matrix.data[np.repeat(importance == 0, np.diff(matrix.indptr))] = 0.0
         self.largest = np.zeros(design.dimension)
-        np.maximum.at(self.largest, matrix.indices, np.abs(matrix.data))
+        # An unpickled array has a dtype object of its own, which makes `at` ten times slower.
+        np.maximum.at(self.largest, matrix.indices, np.abs(matrix.data).view(np.float64))
         counts = np.bincount(matrix.indices, minlength=design.dimension)
         self._common, self._private = np.flatnonzero(counts > 1), np.flatnonzero(counts == 1)
         common, self._private_matrix = matrix[:, self._common], matrix[:, self._private]
