@@ -15,7 +15,7 @@ from solver._learning.spending import attempt_for_risk, coverage_of
 from solver.guard._fitting import Fitting, Outcome
 from solver.guard._log import Log, Schema, read_first_log, read_segments
 from solver.guard._scores import OwnDoubt, Reference
-from solver.guard._summary import Summary
+from solver.guard._summary import CAUTION, Summary
 from solver.guard._target import Target
 from solver.guard._teaching import Labelled, store_examples
 from solver.guard._truth import Examples, read_examples, read_truth
@@ -85,10 +85,11 @@ def _reference(
     reference = store_examples(examples, schema.predicts_numbers, rng)
     if (copies := reference.neighbours.excess_of_copies(log.embeddings)) > _SUSPICIOUS_COPIES:
         notes.append(
-            f"About {copies:.0%} of the labelled rows are among the examples. If they were taken "
-            "from there, any guarantee is void: label rows that the model was not trained on."
+            f"{CAUTION} about {copies:.0%} of the labelled rows are among the examples, which are "
+            "therefore not used. If the model was trained on them, any guarantee is void."
         )
         warn(notes[-1], VoidGuaranteeWarning)
+        return None
     if reference.neighbours.is_informative or examples.targets is None:
         return reference
     notes.append("The examples are not used, since their embeddings say little of their labels.")

@@ -79,12 +79,12 @@ class Encoding:
             numbers = _as_numbers(column, where)
             return np.column_stack([numbers, np.isnan(numbers)])
         values = column.tolist()
-        first = next((value for value in values if not is_missing(value)), None)
-        kinds = {isinstance(category, str) for category in self.categories}
-        if first is not None and kinds == {not isinstance(first, str)}:
-            raise TypeError(
-                f"{where} holds values such as {first!r}, but fitting saw ones such as "
-                f"{self.categories[0]!r}"
+        present = [value for value in values if not is_missing(value)]
+        found, known = ({isinstance(v, str) for v in each} for each in (present, self.categories))
+        if found and known and found.isdisjoint(known):
+            warn(
+                f"{where} holds values such as {present[0]!r}, but fitting saw ones such as "
+                f"{self.categories[0]!r}. They count as an unknown category."
             )
         code_of = {category: code for code, category in enumerate(self.categories)}
         codes = np.array([code_of.get(value, -1) for value in values])
@@ -108,8 +108,14 @@ def _read(column: Column, index: int, names: Names | None) -> NDArray[Any]:
     values = column.values
     has_text = values.dtype.kind == "O" and any(isinstance(v, str | bytes) for v in values)
     if column.is_categorical or has_text or values.dtype.kind in "UST":
-        return values.astype(object)
+        return np.fromiter(map(_savable, values.astype(object)), dtype=object, count=len(values))
     return _as_numbers(values, _where(index, names))
+
+
+def _savable(category: Any) -> Any:
+    """Keep numbers and text. Any other category, such as an interval, goes by its text."""
+    is_plain = isinstance(category, str | bytes | int | float | np.number | np.bool_)
+    return category if is_plain or is_missing(category) else str(category)
 
 
 def _as_numbers(values: NDArray[Any], where: str) -> Floats:

@@ -38,6 +38,8 @@ _ERRORS_TO_LEARN_FREELY = 100
 # These two count in multiples of the fewest rows that can certify anything. Below the first,
 # every row is needed for the test. Below the second, halving the level would cost up to 20 points.
 _TO_REVEAL, _TO_SHARE_LEVEL = 4 / 3, 4.0
+# A segment may be small however many rows there are, so there the doubt keeps most of the level.
+_BASELINE_SHARE_BY_SEGMENT = 0.95
 
 
 class Outcome(NamedTuple):
@@ -136,6 +138,8 @@ class Fitting:
             rule = self._rule(scores, certifying) if won else self._rule(doubt, everything)
         else:
             options = {"groups": data.groups, "by": self.by, "rng": self.rng, **self.target.test}
+            if self.by is not None:
+                options["baseline_share"] = _BASELINE_SHARE_BY_SEGMENT
             verdict = spending.certify_wider(doubt, data.losses, scores, certifying, **options)
             won, rule = verdict.challenger_won, verdict.rule
         n_taught = len(everything) - len(certifying)

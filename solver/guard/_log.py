@@ -209,16 +209,21 @@ def _as_certainty(values: Any, name: str) -> Floats:
 
 def _as_classes(classes: Any, outputs: Input) -> tuple[Any, ...]:
     count = max(2, outputs.width)
-    if classes is None:
-        return tuple(range(count))
-    labels, codes = encode_labels(classes, "classes")
+    labels, codes = encode_labels(np.arange(count) if classes is None else classes, "classes")
     if len(codes) != count:
         raise ValueError(
             f"classes has {len(codes)} labels, but {outputs.name} stand for {count} classes"
         )
     if len(labels) != count:
         raise ValueError(f"classes has the label {labels[np.bincount(codes).argmax()]!r} twice")
-    return tuple(labels[code] for code in codes)
+    ordered = tuple(labels[code] for code in codes)
+    wanted, named = (list(map(str, each)) for each in (ordered, outputs.columns or ()))
+    if named != wanted and sorted(named) == sorted(wanted):
+        raise ValueError(
+            f"the columns of {outputs.name} are named {named[:8]}, but classes has the order "
+            f"{wanted[:8]}. Pass the columns' labels, in their order, as classes."
+        )
+    return ordered
 
 
 def _listed(names: Any) -> str:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from solver.selective import Rule, RuleSet
 from solver.selective._text import exact_percent, percent, risk_text
 
+#: A note that starts with this is printed before the promise that it puts in doubt.
+CAUTION = "Caution:"
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -30,6 +33,7 @@ class Summary:
 
     def describe(self, rule: Rule | RuleSet) -> str:
         paragraphs = [self._promise(rule), self._score(), self._coverage(), *self.notes]
+        paragraphs.sort(key=lambda paragraph: not paragraph.startswith(CAUTION))
         lines = [textwrap.fill(paragraph, 96, subsequent_indent="  ") for paragraph in paragraphs]
         return "\n".join([*lines, str(rule)] if isinstance(rule, RuleSet) else lines)
 

@@ -71,6 +71,11 @@ class Target:
                 "Declare the largest loss that can ever occur as max_loss, or set confidence=None."
             )
         declared_range(losses, self.max_loss, None)
+        if isinstance(self.risk, float) and self.risk > self.largest_loss:
+            raise ValueError(
+                f"risk={self.risk:g} exceeds the largest loss, {self.largest_loss:g}. It is in the "
+                "unit of the losses, so 2 % of errors is risk=0.02."
+            )
 
     def rule(
         self,

@@ -118,11 +118,37 @@ def test_useless_examples_cost_nothing(n_rows):
     assert "examples are not used" in str(guard)
 
 
-def test_labelled_rows_among_the_examples_void_the_guarantee():
+@pytest.mark.parametrize("dtype", [np.float64, np.float16])
+@pytest.mark.parametrize(
+    "rows", [np.arange(0, 400, 2), np.arange(800) % 400], ids=["half", "twice"]
+)
+def test_labelled_rows_among_the_examples_never_vote(rows, dtype):
     given = arguments("FixedVote")
-    examples = given["embeddings"][::2], given["labels"][::2]
-    with pytest.warns(VoidGuaranteeWarning, match="50% of the labelled rows are among"):
-        assert "void" in str(Guard.fit(**given | {"examples": examples}))
+    examples = given["embeddings"][rows].astype(dtype), given["labels"][rows]
+    with pytest.warns(VoidGuaranteeWarning, match="of the labelled rows are among"):
+        guard = Guard.fit(**given | {"examples": examples})
+    assert str(guard).startswith("Caution")
+    assert guard.rule == fitted("OwnDoubt").rule
+
+
+@pytest.mark.parametrize("n_distinct", [50, 1000, 10_000])
+def test_traffic_that_repeats_itself_is_no_overlap(n_distinct):
+    inputs, labels = make_log(n_distinct)
+    rng = np.random.default_rng(0)
+    rows, stored = rng.integers(n_distinct, size=400), rng.integers(n_distinct, size=3000)
+    log = {name: values[rows] for name, values in inputs.items()}
+    examples = inputs["embeddings"][stored], labels[stored]
+    assert not Guard.fit(**log, labels=labels[rows], examples=examples, risk=0.15).to_dict()[
+        "notes"
+    ]
+
+
+def test_with_segments_the_doubt_keeps_most_of_the_level():
+    inputs, labels = make_log(3000)
+    noise = np.random.default_rng(0).normal(size=(3000, 4))
+    options = {"logits": inputs["logits"], "labels": labels, "by": "prediction", "risk": RISK}
+    rules = Guard.fit(**options, embeddings=noise).rule.rules.values()
+    assert sum(rule.certificate.level for rule in rules) == pytest.approx(0.95 * 0.05)
 
 
 def test_the_stored_learning_rows_are_capped(monkeypatch):

@@ -180,8 +180,15 @@ def test_features_hold_numbers_categories_and_gaps(table, tmp_path):
     assert guard.decide(features=[["web", 0.5, 1]]).uncertainty == decision.uncertainty[0]
     with pytest.raises(ValueError, match="their order differs"):
         guard.decide(features=table(dict(reversed(new.items()))))
-    with pytest.raises(TypeError, match=r"column 0 \('channel'\) holds values such as 1"):
+    with pytest.warns(UserWarning, match=r"column 0 \('channel'\) holds values such as 1"):
         guard.decide(features=table(new | {"channel": [1] * 4}))
+
+
+def test_categories_of_any_type_can_be_saved(tmp_path):
+    bins = pd.cut(pd.Series(np.random.default_rng(0).random(1000)), [0, 0.7, 1])
+    Guard.fit(losses=bins.cat.codes, features=bins, risk=RISK).save(tmp_path / "a")
+    accepted = Guard.load(tmp_path / "a").decide(features=bins).accepted
+    assert np.array_equal(accepted, bins.cat.codes == 0)
 
 
 def with_value(array, position, value):
@@ -225,6 +232,8 @@ def with_value(array, position, value):
         ({"examples": (np.broadcast_to(0.0, (10**9, 6)), LABELS)}, "at most 100,000"),
         ({"features": with_value(LOGITS, (2, 1), np.inf)}, "column 1 has infinity at row 2"),
         ({"risk": None}, "one of risk, coverage and cost"),
+        ({"risk": 2}, "2 % of errors is risk=0.02"),
+        ({"logits": pd.DataFrame(LOGITS, columns=["2", "1", "0"])}, "classes has the order"),
         ({"cost": 0.1}, "not risk and cost"),
         ({"risk": {0: 0.1}}, "mapping only with by"),
         ({"confidence": 95}, "confidence must be less than 1"),
