@@ -28,6 +28,8 @@ class RegularizerArguments:
 
     def checked(self, width: int, names: Names | None = None) -> Self:
         """Return them as one float for each column, or None where they change nothing."""
+        if self.penalty is None and self.bounds is None and type(self.l1) is float and not self.l1:
+            return dataclasses.replace(self, l1=None)  # The usual case, where microseconds count.
         penalty = _per_column(self.penalty, "penalty", width, 1.0, names)
         _require(penalty, (penalty > 0) & (penalty < math.inf), "penalty", "positive", names)
         l1 = _per_column(self.l1, "l1", width, 0.0, names)
@@ -43,9 +45,10 @@ class RegularizerArguments:
 
     def regularizer(self, C: float, layout: Layout) -> Regularizer:
         """Spread checked arguments over theta. Biases get the plain quadratic term."""
-        penalty = 1.0 if self.penalty is None else layout.spread(self.penalty, 1.0)
-        with np.errstate(all="ignore"):
-            if not 0 < C * np.min(penalty) <= C * np.max(penalty) < math.inf:
+        penalty: Floats | float = 1.0
+        if self.penalty is not None:
+            penalty = layout.spread(self.penalty, 1.0)
+            if not 0 < C * float(penalty.min()) <= C * float(penalty.max()) < math.inf:
                 raise ValueError(f"penalty times C={C:g} is beyond the range of float64")
         if self.l1 is None and self.bounds is None:
             return Regularizer(C, layout.dimension, penalty)

@@ -23,6 +23,8 @@ class Termination:
         self._certificate, self._settings, self._baseline = certificate, settings, baseline
         self._objective, self._bound = certificate.objective, -math.inf
         self._idle_steps = 0
+        origin = certificate.regularizer.origin
+        self._allowance = _ALLOWANCES * certificate.oracle.value_error(origin)
 
     def record_step(self) -> None:
         objective, bound = self._certificate.objective, self._certificate.plane_bound
@@ -43,9 +45,7 @@ class Termination:
         certificate, wanted = self._certificate, self._settings.tol * abs(objective)
         if self._baseline is not None:
             # At a large C the baseline is itself within `tol` of the minimum, but ranks nothing.
-            error = certificate.oracle.value_error(certificate.regularizer.origin)
-            allowances = _ALLOWANCES * error
-            wanted = min(wanted, _SHARE_OF_GAIN * (self._baseline - objective) + allowances)
+            wanted = min(wanted, _SHARE_OF_GAIN * (self._baseline - objective) + self._allowance)
         return max(wanted, certificate.noise)
 
     def limit(self, progress: Progress) -> Status | None:

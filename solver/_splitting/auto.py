@@ -37,7 +37,7 @@ class Auto:
     ) -> None:
         self._oracle, self._regularizer, self._shape, self._tol = oracle, regularizer, shape, tol
         self._has_split = False
-        self._choice: tuple[Certificate, bool] | None = None
+        self._forecast: tuple[Certificate, Times, Times] | None = None
 
     def step_at(self, theta: Floats, certificate: Certificate) -> Step:
         method = self._splitting if self._prefers_splitting(certificate) else self._bundle
@@ -70,21 +70,22 @@ class Auto:
         return Splitting(self._oracle, self._shape, self._tol)
 
     def _forecasts(self, certificate: Certificate) -> tuple[Times, Times]:
-        hardness = self._shape.hardness(certificate.regularizer.C)
-        curvature = self._oracle.curvature
-        cost = 0.0 if curvature.delay else curvature.cost
-        splitting = forecast.of_splitting(self._shape, hardness, self._tol)
-        return (
-            forecast.of_bundle(self._shape, hardness, self._tol, cost),
-            splitting._replace(setup=0.0) if self._has_split else splitting,
-        )
+        """The bundle's and splitting's, made once for each C."""
+        if self._forecast is None or self._forecast[0] is not certificate:
+            hardness = self._shape.hardness(certificate.regularizer.C)
+            curvature = self._oracle.curvature
+            cost = 0.0 if curvature.delay else curvature.cost
+            splitting = forecast.of_splitting(self._shape, hardness, self._tol)
+            self._forecast = (
+                certificate,
+                forecast.of_bundle(self._shape, hardness, self._tol, cost),
+                splitting._replace(setup=0.0) if self._has_split else splitting,
+            )
+        return self._forecast[1:]
 
     def _prefers_splitting(self, certificate: Certificate) -> bool:
-        if self._choice is None or self._choice[0] is not certificate:
-            bundle, splitting = self._forecasts(certificate)
-            saving = bundle.total - splitting.total
-            self._choice = certificate, saving > (0 if self._has_split else _LEAST_SAVING)
-        return self._choice[1]
+        bundle, splitting = self._forecasts(certificate)
+        return bundle.total - splitting.total > (0 if self._has_split else _LEAST_SAVING)
 
 
 def _within_budget(
