@@ -5,6 +5,7 @@ comes to hundreds of megabytes on mid-sized data, so only 20 bytes a node are ke
 """
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,18 +73,21 @@ def grow_forest(
     its rows, so a row's answers sample its conditional distribution. Larger leaves give means.
     """
     rows = features.astype(np.float32)
-    rounds = Parallel(n_jobs=n_jobs, prefer="threads", return_as="generator")(
-        delayed(_grow_round)(rows, targets, groups, weights, leaf_size, seed)
-        for seed in rng.integers(2**32, size=_ROUNDS)
-    )
     trees: list[_Tree] = []
     importances = np.zeros(features.shape[1])
     unseen = np.empty((_ROUNDS * _TREES_A_ROUND, len(targets)))
-    for grown in track(rounds, "growing trees", verbose, _ROUNDS):
-        for tree, importance, answers in grown:
-            unseen[len(trees)] = answers
-            trees.append(tree)
-            importances += importance
+    with warnings.catch_warnings():
+        # With few rows to a class, each tree would suspect that our codes are no classes.
+        warnings.filterwarnings("ignore", "The number of unique classes", UserWarning)
+        rounds = Parallel(n_jobs=n_jobs, prefer="threads", return_as="generator")(
+            delayed(_grow_round)(rows, targets, groups, weights, leaf_size, seed)
+            for seed in rng.integers(2**32, size=_ROUNDS)
+        )
+        for grown in track(rounds, "growing trees", verbose, _ROUNDS):
+            for tree, importance, answers in grown:
+                unseen[len(trees)] = answers
+                trees.append(tree)
+                importances += importance
     return Forest(trees, importances), unseen.T
 
 

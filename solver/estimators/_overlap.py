@@ -64,9 +64,12 @@ class SeenRows:
 
     @classmethod
     def of(cls, rows: LabelledRows) -> "SeenRows":
-        counts = _Tally.of(row_hashes(rows.X, rows.y))
+        hashes = row_hashes(rows.X, rows.y)
         if rows.groups is None or rows.group_labels is None:
-            return cls(counts, None, False)
+            return cls(_Tally.of(hashes), None, False)
+        # Copies inside one group are no independent draws, so they count once.
+        pairs = np.column_stack([hashes, rows.groups.astype(np.uint64)])
+        counts = _Tally.of(np.unique(pairs, axis=0)[:, 0])
         labels = [int(v) if isinstance(v, float) and v % 1 == 0 else v for v in rows.group_labels]
         y = rows.y if rows.y.dtype.kind == "f" else encode_labels(rows.y, "y")[1]
         is_numbered = any(labels == list(range(first, first + len(labels))) for first in (0, 1))

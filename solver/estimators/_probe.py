@@ -1,5 +1,6 @@
-"""Noticing a model that does not answer as it did when its rule was certified."""
+"""Noticing a model that does not answer as it did when its rule was set."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,8 @@ class ModelProbe:
     @classmethod
     def of(cls, model: Any, task: Task, sample: Sample) -> "ModelProbe":
         X = take_rows(sample.features, _shakiest(sample, _ROWS_KEPT))
+        if isinstance(X, list):  # It still holds the user's own rows, which may be edited later.
+            X = copy.deepcopy(X)
         first, second = task.read(model, X), task.read(model, X)
         is_steady = _agree(first.baseline, second.baseline)
         return cls(X, first.predictions, first.baseline if is_steady else None)

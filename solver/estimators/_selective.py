@@ -31,9 +31,10 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
 
     __metadata_request__fit: ClassVar[dict[str, bool | str]] = FIT_REQUESTS
 
-    #: None if the fit has learned nothing from its rows.
     _seen: SeenRows | None = None
-    #: None unless the rule is certified.
+    #: Whether the model or the score has learned from the rows in `_seen`.
+    _has_learned = True
+    #: None unless the rule is for a risk.
     _probe: ModelProbe | None = None
 
     @abstractmethod
@@ -77,11 +78,12 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         plan = Plan(self.estimator, task, target, options, cv, share)
         fit = plan.carry_out(rows)
         rule, probe = _checked_rule(fit, task, target)
-        seen = None if plan.learns_nothing else SeenRows.of(rows)
+        seen = SeenRows.of(rows)
         # Nothing is stored before here, so a fit that fails leaves the last one intact.
         check_columns(self, X, reset=True)
         self.estimator_, self._task, self._score = fit.model, task, fit.score
         self.rule_, self._target, self._probe, self._seen = rule, target, probe, seen
+        self._has_learned = not plan.learns_nothing
         self._learned_from = None if plan.learns_nothing else fingerprint(X, labels)
         self._tie_seed = int(options.rng.integers(2**63))
         fit.score.report_to(self)
@@ -167,8 +169,8 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         Warns
         -----
         VoidGuaranteeWarning
-            If the target or the loss has changed since the rule was set, or the model since the
-            rule was certified. The old rule still answers.
+            If the target or the loss has changed since the rule was set, or the model since a
+            rule for `risk` was set. The old rule still answers.
         """
         X = self._checked_rows(X)
         uncertainty = self._target.as_applied(self.uncertainty(X), self.rule_)
@@ -209,7 +211,20 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
                 "X and y are the rows that fit has seen, and a guarantee from them would be "
                 "false. Calibrate on other rows."
             )
-        return None if self._seen is None else self._seen.overlap_with(rows)
+        if self._seen is None:
+            return None
+        if self._seen.groups is not None and rows.groups is None:
+            warn(
+                "fit had groups and calibrate has none, so the guarantee is void unless these "
+                "rows are independent. Pass their groups.",
+                VoidGuaranteeWarning,
+            )
+        # A frozen model that has changed may have been refitted on just the rows that fit had.
+        may_know_them = self._has_learned or self._has_model_changed()
+        return self._seen.overlap_with(rows) if may_know_them else None
+
+    def _has_model_changed(self) -> bool:
+        return self._probe is not None and not self._probe.recognizes(self.estimator_, self._task)
 
     def _warn_if_stale(self) -> None:
         if changed := self._target.changed_in(self):
@@ -218,10 +233,10 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
                 "the current target. Call calibrate on new rows, or fit again.",
                 VoidGuaranteeWarning,
             )
-        elif self._probe is not None and not self._probe.recognizes(self.estimator_, self._task):
+        elif self._has_model_changed():
             warn(
                 "The guarantee is void: the estimator no longer answers as it did when the rule "
-                "was certified. It has been refitted or changed, or it predicts at random. Fit "
+                "was set. It has been refitted or changed, or it predicts at random. Fit "
                 "again, on rows that it has not seen.",
                 VoidGuaranteeWarning,
             )
@@ -249,8 +264,8 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
 
 
 def _checked_rule(fit: Fit, task: Task, target: Target) -> tuple[Rule, ModelProbe | None]:
-    """Return the rule, and for a certified one the means to recognize its model later."""
-    if target.confidence is None or fit.calibration is None:
+    """Return the rule, and for one that states a risk the means to recognize its model later."""
+    if target.risk is None or fit.calibration is None:
         return fit.rule, None
     rule = fit.rule
     if not repeats_its_predictions(fit.model, task, fit.calibration):

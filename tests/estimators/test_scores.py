@@ -151,3 +151,8 @@ def test_leaves_of_equal_rows_sample_their_labels(monkeypatch):
     labels = (np.arange(200) < 60).astype(int)
     forest, _ = grow_forest(np.zeros((200, 1)), labels, np.random.default_rng(0))
     assert forest.answers(np.zeros((1, 1))).mean() == pytest.approx(0.3, abs=0.12)
+
+
+def test_many_classes_in_few_rows_draw_no_warning_from_the_trees():
+    forest, _ = grow_forest(np.eye(60), np.arange(60), np.random.default_rng(0))
+    assert (forest.answers(np.eye(60)) == np.arange(60)[:, None]).any(axis=1).all()

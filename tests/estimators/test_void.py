@@ -59,6 +59,17 @@ def test_calibrating_on_rows_that_fit_saw_voids_the_guarantee(again):
     assert model.calibrate(*noisy_region(400, seed=2)).rule_.certificate.risk == 0.4
 
 
+def test_rows_of_groups_of_copies_are_noticed_without_their_groups():
+    X, y = (np.repeat(values, 4, axis=0) for values in noisy_region(300))
+    model = tree().fit(X, y, groups=np.arange(1200) // 4).set_params(**CERTIFIED)
+    rows = np.random.default_rng(0).permutation(1200)[:400]
+    with (
+        pytest.warns(VoidGuaranteeWarning, match="rows that fit has seen"),
+        pytest.warns(VoidGuaranteeWarning, match="calibrate has none"),
+    ):
+        assert model.calibrate(X[rows], y[rows]).rule_.certificate is None
+
+
 def test_without_a_guarantee_any_rows_may_set_the_rule():
     X, y = noisy_region(100)
     assert tree().fit(X, y).set_params(coverage=1).calibrate(X, y).accept(X).all()
@@ -155,12 +166,14 @@ def test_accept_says_that_a_frozen_model_was_refitted(inner, method):
     with pytest.warns(VoidGuaranteeWarning, match="refitted") as caught:
         model.accept(X[:1])
     assert caught[0].filename == __file__
-    assert model.calibrate(X, y).accept(X).any()
+    with pytest.warns(VoidGuaranteeWarning, match="rows that fit has seen"):
+        pickle.loads(pickle.dumps(model)).calibrate(X, y)
+    assert model.calibrate(*noisy_region(500, seed=3)).accept(X).any()
 
 
 def test_accept_says_that_its_own_regressor_was_refitted():
     X, y = uneven_noise(600)
-    model = SelectiveRegressor(Ridge(), loss=lambda a, b: abs(a - b) > 1, **CERTIFIED)
+    model = SelectiveRegressor(Ridge(), risk=1, score_model="baseline")
     assert model.fit(X, y).accept(X).all()
     model.estimator_.fit(X, y)
     with pytest.warns(VoidGuaranteeWarning, match="refitted"):
