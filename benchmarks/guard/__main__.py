@@ -16,8 +16,8 @@ from benchmarks.guard.logs import LOGS, Log
 #: The numbers of labels, and the draws for each. Coverage at few labels is very noisy.
 _DRAWS = {200: 100, 500: 100, 2000: 30, 6000: 12}
 _HEADLINE_DRAWS = {500: 300, 2000: 60}
-# The estimators need a probability for each class, and are slow with many classes and columns.
-_ESTIMATOR_LOGS = ("cifar10", "imdb", "mmlu")
+# The estimators need a probability for each class, and take seconds for each fit.
+_ESTIMATOR_LOGS = ("banking77", "cifar10", "imdb", "mmlu")
 _ESTIMATOR_DRAWS = {500: 30, 2000: 10, 6000: 5}
 _SAMPLES = 400
 
