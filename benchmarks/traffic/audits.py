@@ -116,7 +116,8 @@ def delay_lines(samples: int) -> Iterator[list[str]]:
 
 def comparison_lines(samples: int) -> Iterator[list[str]]:
     yield ["groups", "mean rows in each", "runs", "found to differ"]
-    runs = max(samples // 2, 1)
     for size in ((200, 1), (200, 8), (2000, 1)):
+        # Large samples take longer, and are the easy case.
+        runs = max(samples * 100 // size[0], 1)
         share = share_of(lambda rng, size=size: scores_differ(rng, *size), runs)
         yield [f"{size[0]:,}", f"{size[1]}", f"{runs:,}", f"{share:.1%}"]
