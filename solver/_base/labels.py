@@ -95,12 +95,14 @@ def label_to_json(label: Any) -> Any:
         return ["numpy", [label.dtype.name, str(label.astype(np.int64))]]
     if isinstance(label, np.generic) and not isinstance(label.item(), np.generic):
         return label_to_json(label.item())
+    if type(label).__name__ == "Interval":  # The bands of pandas' `cut`.
+        return ["Interval", [label_to_json(label.left), label_to_json(label.right), label.closed]]
     for kind in (float, Decimal, datetime.datetime, datetime.date):
         if isinstance(label, kind):
             return [kind.__name__, str(label)]
     raise TypeError(
         f"labels of type {type(label).__name__} cannot be saved as JSON; "
-        "fit with predictions that are numbers or strings"
+        "use numbers or strings as labels, for example with astype(str)"
     )
 
 
@@ -108,10 +110,18 @@ def label_from_json(saved: Any) -> Any:
     return _LABEL_READERS[saved[0]](saved[1]) if isinstance(saved, list) else saved
 
 
+def _interval(saved: list[Any]) -> Any:
+    import pandas as pd
+
+    *ends, closed = map(label_from_json, saved)
+    return pd.Interval(*pd.Index(ends), closed)  # An index turns datetimes into pandas' own.
+
+
 _LABEL_READERS: dict[str, Callable[[Any], Any]] = {
     "tuple": lambda items: tuple(map(label_from_json, items)),
     "bytes": bytes.fromhex,
     "numpy": lambda saved: np.int64(saved[1]).astype(saved[0]),
+    "Interval": _interval,
     "int": int,
     "float": float,
     "Decimal": Decimal,

@@ -119,7 +119,14 @@ def _savable(category: Any) -> Any:
 
 
 def _as_numbers(values: NDArray[Any], where: str) -> Floats:
-    if values.dtype.kind != "O":
+    if values.dtype.kind == "M":
+        raise TypeError(
+            f"{where} holds dates. New rows would lie beyond those that were certified, so leave "
+            "it out, or turn it into a number that recurs, such as an age or the hour."
+        )
+    if values.dtype.kind == "m":
+        numbers: Floats = values / np.timedelta64(1, "s")
+    elif values.dtype.kind != "O":
         numbers = as_real(values, where).astype(np.float64)
     else:
         missing = np.fromiter(map(is_missing, values), dtype=bool, count=len(values))

@@ -184,6 +184,16 @@ def test_features_hold_numbers_categories_and_gaps(table, tmp_path):
         guard.decide(features=table(new | {"channel": [1] * 4}))
 
 
+def test_durations_count_in_seconds_and_dates_are_refused():
+    seconds = np.random.default_rng(0).integers(100, size=2000)
+    table = pd.DataFrame({"wait": seconds.astype("m8[s]")})
+    guard = Guard.fit(losses=seconds > 80, features=table, risk=0.05)
+    new = pl.DataFrame({"wait": np.array([5000, 95_000], "m8[ms]")})
+    assert guard.decide(features=new).accepted.tolist() == [True, False]
+    with pytest.raises(TypeError, match=r"column 0 \('wait'\) holds dates"):
+        Guard.fit(losses=seconds > 80, features=table + pd.Timestamp("2020-01-01"), risk=0.05)
+
+
 def test_categories_of_any_type_can_be_saved(tmp_path):
     bins = pd.cut(pd.Series(np.random.default_rng(0).random(1000)), [0, 0.7, 1])
     Guard.fit(losses=bins.cat.codes, features=bins, risk=RISK).save(tmp_path / "a")

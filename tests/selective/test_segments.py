@@ -105,6 +105,18 @@ def test_saving_keeps_the_segments_types_and_the_certificates(names, tmp_path):
         Rule.load(tmp_path / "rules.json")
 
 
+@pytest.mark.parametrize("unit", [1.0, pd.Timedelta(days=1)])
+def test_bands_of_pandas_cut_are_saved(unit, tmp_path):
+    scores, errors, by = traffic({1: 1000, 2: 1000})
+    start = 0 if unit == 1 else pd.Timestamp("2020-01-01")
+    bands = pd.cut(start + pd.Series(by) * unit, 2)
+    rules = rules_for_risk(scores, errors, 0.05, by=bands, confidence=0.95)
+    rules.save(tmp_path / "rules.json")
+    loaded = RuleSet.load(tmp_path / "rules.json")
+    assert list(loaded.rules) == list(bands.cat.categories)
+    assert 0 < loaded.accept(scores, bands).sum() == rules.accept(scores, bands).sum()
+
+
 def test_version_1_files_stay_readable():
     rules = RuleSet.load(Path(__file__).with_name("rule_set_version_1.json"))
     assert rules == RuleSet({"a": Rule(np.inf), "b": Rule(-np.inf)}, {"b": 183})
