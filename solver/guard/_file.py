@@ -1,6 +1,6 @@
 """A guard's file: a line that vouches for the rest, a line of JSON, and then the arrays' bytes.
 
-Nothing in it is executed. docs/guard-file.md describes it, and changing the name or the fields
+Nothing in it is executed. docs/files.md describes it, and changing the name or the fields
 of a class in `_RECORDS` changes the format.
 """
 
