@@ -138,7 +138,8 @@ class Plan:
 class _Teacher:
     """Prepares samples for the score, which knows only the classes of the model and of `rows`.
 
-    So not even a label that only the calibration rows have can shape the score.
+    So a label that only the calibration rows have cannot shape the score. The exception is a model
+    without `classes_`, whose answers are numbered among the classes of all rows.
     """
 
     def __init__(self, plan: Plan, model: Any, rows: LabelledRows) -> None:
