@@ -50,11 +50,14 @@ class BlockRidge:
         # Each dtype compiles the kernels anew, so an empty array takes the usual one.
         self._copies = np.empty(self._starts[2, -1], dtype if self._is_tall.any() else np.float32)
         self._work = self._grams.size + self._copies.size
+        # Labels are often very uneven, so threads get equal numbers of entries and not of labels.
+        ends = self._starts[1] + self._starts[2]
+        self._middles = (ends[:-1] + ends[1:]) // 2
         self._vectors = np.empty((design.n_labels, width))
         self._border = np.zeros((1 + design.n_shared, design.n_rows))
         self._border[0] = 1.0
         self.largest = np.zeros(design.dimension)
-        self._blocks = list(self._lay_out())
+        self._blocks = dict(self._lay_out())
         self._for_each_block(self._read, design.n_rows * width)
         by_label = design.by_label(self.largest)
         self.largest[: design.n_shared] = by_label[:, : design.n_shared].max(axis=0)
@@ -98,27 +101,37 @@ class BlockRidge:
             slope, self._order, self._starts, self._grams, self._copies, self._vectors[0]
         )
 
-    def _lay_out(self) -> Iterator[_Block]:
+    def _lay_out(self) -> Iterator[tuple[int, _Block]]:
         width, largest = self._design.block_width, self._design.by_label(self.largest)
         for label, (first, last) in enumerate(pairwise(self._starts.T.tolist())):
             rows, square, copy = map(slice, first, last)
             if size := rows.stop - rows.start:
                 shape = (min(size, width),) * 2
-                yield _Block(
+                block = _Block(
                     self._order[rows],
                     self._grams[square].reshape(shape),
                     self._factors[square].reshape(shape),
                     self._copies[copy].reshape(size, width) if size > width else None,
                     largest[label],
                 )
+                yield label, block
 
     def _for_each_block(self, task: Callable[[_Block], None], n_entries: int) -> None:
         def run(start: int, stop: int) -> None:
             with np.errstate(all="ignore"):  # Each thread has its own setting.
-                for block in self._blocks[start:stop]:
-                    task(block)
+                for label in range(start, stop):
+                    if label in self._blocks:
+                        task(self._blocks[label])
 
-        self._design.threads.split(run, len(self._blocks), _WORK_PER_ENTRY * n_entries)
+        self._share_labels(run, _WORK_PER_ENTRY * n_entries)
+
+    def _share_labels(self, task: Callable[[int, int], None], work: int) -> None:
+        """Call `task(first, stop)` on runs of labels. A block goes to the share with its middle."""
+
+        def run(start: int, stop: int) -> None:
+            task(*self._middles.searchsorted([start, stop]).tolist())
+
+        self._design.threads.split(run, self._work + 1, work if len(self._blocks) > 1 else 0)
 
     def _read(self, block: _Block) -> None:
         if block.copy is None:
@@ -157,7 +170,7 @@ class BlockRidge:
                 self._factors, self._copies, self._vectors, multipliers,
             )  # fmt: skip
 
-        self._design.threads.split(task, len(self._vectors), self._work)
+        self._share_labels(task, self._work)
         return multipliers
 
     def _solve_shared(self, block: _Block) -> Floats:

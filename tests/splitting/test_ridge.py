@@ -7,7 +7,7 @@ from scipy import sparse
 from solver._base.threads import Threads
 from solver._risk.features import in_memory
 from solver._risk.layout import Layout
-from solver._splitting import cholesky
+from solver._splitting import block_kernels, cholesky
 from solver._splitting.blocks import BlockRidge
 from solver._splitting.conjugate import ConjugateRidge
 from solver._splitting.design import Design
@@ -53,6 +53,27 @@ def test_a_ridge_solves_the_regression(kind, layout):
         assert ridge.energy(targets * counts) == pytest.approx(
             np.sum((targets * counts @ matrix) ** 2)
         )
+
+
+def test_threads_share_the_entries_of_uneven_labels(monkeypatch):
+    rng = np.random.default_rng(0)
+    labels = np.repeat(range(7), [6000, 6000, 0, 20, 20, 20, 0])
+    features = in_memory(rng.normal(size=(len(labels), 200)), labels, Layout(200, 7))
+    targets, runs, fits = rng.normal(size=len(labels)), set(), []
+    solve_blocks = block_kernels.solve_blocks
+
+    def recorded(first, stop, *arguments):
+        runs.add((first, stop))
+        solve_blocks(first, stop, *arguments)
+
+    monkeypatch.setattr(block_kernels, "solve_blocks", recorded)
+    for count in (1, 2):
+        with Threads(count) as threads:
+            ridge = BlockRidge(Design(features, threads), np.ones(len(labels)), np.float64)
+            ridge.set_strength(1.0)
+            fits.append(ridge.fit(targets, 1))
+    assert runs == {(0, 7), (0, 1), (1, 7)}
+    np.testing.assert_array_equal(*fits)
 
 
 @pytest.mark.parametrize("size", [*range(1, 10), 800])
