@@ -98,12 +98,15 @@ class KinkedQuadratic:
         dual = regularizer.shortest_subgradient(start, gradient) - gradient
         for _ in range(_ADMM_STEPS):
             residual = coupling * (kinked - smooth) - gradient - dual
-            move = inverse(residual)
-            bend = self.matvec(move)
-            # The best length along the move makes up for an inverse that is not exact.
-            length = dot(residual, move) / (dot(move, bend + coupling * move) or 1.0)
-            smooth += length * move
-            gradient += length * bend
+            move = inverse(residual) * self._scale
+            if hessian.has_exact_inverse:  # The solve has then given the product too.
+                bend = residual - coupling * move
+            else:  # The best length along the move makes up for the inverse's error.
+                bend = self.matvec(move)
+                length = dot(residual, move) / (dot(move, bend + coupling * move) or 1.0)
+                move, bend = length * move, length * bend
+            smooth += move
+            gradient += bend
             aim = kinked + _RELAXATION * (smooth - kinked) + dual / coupling
             kinked = regularizer.shrink(aim, 1 / coupling)
             dual = coupling * (aim - kinked)
