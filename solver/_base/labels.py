@@ -27,6 +27,8 @@ def encode_labels(values: Any, name: str, length: int | None = None) -> tuple[li
     column = as_label_column(values, name, length)
     if column.dtype.kind == "O":
         return _encode_objects(column.tolist(), name)
+    if column.dtype.kind in "iubUS" and len(column) == 1:
+        return column.tolist(), np.zeros(1, np.intp)  # Serving one row should not pay for a sort.
     if column.dtype.kind in "iu":
         lowest, highest = int(column.min()), int(column.max())
         if lowest >= 0 and highest <= 2 * len(column):
