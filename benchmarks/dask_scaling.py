@@ -4,9 +4,10 @@ Run: python -m benchmarks.dask_scaling [--rows 4000000] [--columns 100] [--chunk
 """
 
 import argparse
+import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -92,7 +93,7 @@ def measure(client: Client, features: Any, losses: Any, parts: Any, repeats: int
     solve_seconds, solve_bytes = _cost(
         client, lambda: solve(features, losses, C, **options), repeats
     )
-    call_seconds, call_bytes = _cost(client, lambda: risk(solution.theta), 3 * repeats)
+    call_seconds, call_bytes = _cost(client, _calls_near(risk, solution.theta), 3 * repeats)
     return Measurement(
         solve_seconds,
         solution.n_iter,
@@ -101,6 +102,12 @@ def measure(client: Client, features: Any, losses: Any, parts: Any, repeats: int
         call_seconds,
         call_bytes,
     )
+
+
+def _calls_near(risk: SeleRisk, theta: Any) -> Callable[[], Any]:
+    """Each call gets a new point, since the oracle keeps the scores of the last one."""
+    factors = itertools.count(1.0, 1e-6)
+    return lambda: risk(theta * next(factors))
 
 
 def _cost(client: Client, action: Any, repeats: int) -> tuple[float, float]:
@@ -116,7 +123,7 @@ def seconds_per_task(client: Client, width: int, n_chunks: int) -> float:
     """What Dask spends on a chunk whatever its size: a call on chunks of almost no rows."""
     features, losses = make_problem(20 * n_chunks, width, n_chunks)
     risk, theta = SeleRisk(features, losses, parts="chunks"), np.ones(width)
-    return _cost(client, lambda: risk(theta), 3)[0] / n_chunks
+    return _cost(client, _calls_near(risk, theta), 3)[0] / n_chunks
 
 
 def estimate(
