@@ -65,3 +65,10 @@ def test_solve_says_why_new_rows_score_infinity():
         solution = solve(features, losses, 1.0, predictions=features[:, 0])
     with pytest.warns(UserWarning, match="score inf.*another type or precision"):
         assert (solution.uncertainty(features, np.float32(features[:, 0])) == np.inf).all()
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i8", "u8", "?", "U3", "S3", "f4", "O"])
+def test_one_row_gets_the_label_that_it_gets_in_a_batch(dtype):
+    column = np.array([100, 100]).astype(dtype)
+    (alone, codes), (together, _) = encode_labels(column[:1], "y"), encode_labels(column, "y")
+    assert (alone, type(alone[0]), codes.tolist()) == (together, type(together[0]), [0])
