@@ -59,11 +59,13 @@ def logistic_guard(labelled: Log, test: Log, seed: int) -> tuple[NDArray, NDArra
     return uncertainty, outcome.rule.accept(uncertainty)
 
 
-def estimator(labelled: Log, test: Log, seed: int) -> tuple[NDArray, NDArray]:
+def estimator(
+    labelled: Log, test: Log, seed: int, confidence: float = CONFIDENCE
+) -> tuple[NDArray, NDArray]:
     """The default `SelectiveClassifier`, around a model that replays the log."""
     model = FrozenEstimator(_Replay(_probabilities(labelled).shape[1]).fit())
     selective = SelectiveClassifier(
-        model, risk=labelled.risk, confidence=CONFIDENCE, random_state=seed
+        model, risk=labelled.risk, confidence=confidence, random_state=seed
     )
     with warnings.catch_warnings(action="ignore", category=FallbackWarning):
         selective.fit(_table(labelled), labelled.truth["labels"])

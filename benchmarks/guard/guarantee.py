@@ -1,4 +1,4 @@
-"""How often the whole of `Guard.fit` breaks its target, on traffic whose true risk is known.
+"""How often a whole `fit` breaks its target, on traffic whose true risk is known.
 
 The traffic is a fixed set of inputs, each with a known chance of an error. Samples are drawn
 from it with replacement, so a score that saw a certifying label would find that row again.
@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
+from benchmarks.guard.coverage import estimator
+from benchmarks.guard.logs import Log
 from solver.guard import Guard
 from solver.selective import UnmetTargetWarning
 
@@ -29,6 +31,8 @@ class Scenario:
     has_groups: bool = False
     by_prediction: bool = False
     has_real_losses: bool = False
+    #: The default `SelectiveClassifier` is fitted in place of a guard.
+    is_estimator: bool = False
 
 
 SCENARIOS = [
@@ -40,6 +44,8 @@ SCENARIOS = [
     Scenario("learned, groups of near-copies", 800, has_examples=False, has_groups=True),
     Scenario("learned, by prediction", 1500, has_examples=False, by_prediction=True),
     Scenario("learned, real losses", 1000, has_examples=False, has_real_losses=True),
+    Scenario("`SelectiveClassifier`", 300, has_examples=False, is_estimator=True),
+    Scenario("`SelectiveClassifier`", 1000, has_examples=False, is_estimator=True),
 ]
 
 
@@ -92,13 +98,21 @@ class Traffic:
 def simulate(
     scenario: Scenario, boundary: bool, n_samples: int, confidence: float = 0.95
 ) -> tuple[float, float]:
-    """Return the share of samples whose guard breaks the target, and the mean true coverage."""
+    """Return the share of samples whose rule breaks the target, and the mean true coverage."""
     traffic, rng, results = Traffic(boundary), np.random.default_rng(scenario.n_labels), []
+    inputs = {"logits": traffic.logits, "embeddings": traffic.embeddings}
     with warnings.catch_warnings(action="ignore", category=UnmetTargetWarning):
-        for _ in range(n_samples):
+        for seed in range(n_samples):
             sample = traffic.sample(scenario, rng)
-            guard = Guard.fit(**sample, risk=RISK, confidence=confidence, random_state=rng)
-            accepted = guard.decide(logits=traffic.logits, embeddings=traffic.embeddings).accepted
+            if scenario.is_estimator:
+                truth = {"labels": sample["labels"]}
+                labelled = Log({name: sample[name] for name in inputs}, truth, RISK)
+                # A log needs labels, but those of the rows to decide on are never used.
+                everything = Log(inputs, {"labels": traffic.predictions}, RISK)
+                _, accepted = estimator(labelled, everything, seed, confidence)
+            else:
+                guard = Guard.fit(**sample, risk=RISK, confidence=confidence, random_state=rng)
+                accepted = guard.decide(**inputs).accepted
             results.append((traffic.is_broken(accepted, scenario.by_prediction), accepted.mean()))
     broken, coverage = np.mean(results, axis=0)
     return float(broken), float(coverage)

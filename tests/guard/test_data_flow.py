@@ -175,7 +175,7 @@ def test_embeddings_that_know_more_raise_the_coverage(plan):
     assert decision.accepted.mean() > alone.accepted.mean() + 0.1
 
 
-@pytest.mark.parametrize("index", [2, 5])
+@pytest.mark.parametrize("index", [2, 5, 8])
 def test_the_target_is_rarely_broken_where_every_rule_breaks_it(index):
     # A low confidence makes few samples telling. The bound is 0.25 plus two standard errors.
     scenario = guarantee.SCENARIOS[index]
