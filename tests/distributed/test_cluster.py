@@ -141,6 +141,16 @@ def holders(client, array):
     return [set(where[future.key]) for future in futures]
 
 
+@pytest.fixture
+def no_work_stealing(client):
+    """Dask's balancer may copy a chunk to an idle worker, which is not the solver's traffic."""
+    balancer = client.cluster.scheduler.extensions["stealing"]
+    client.sync(balancer.stop)
+    yield
+    client.sync(balancer.start)
+
+
+@pytest.mark.usefixtures("no_work_stealing")
 def test_what_travels(client):
     n_rows, width, n_chunks = 400_000, 30, 4
     features, losses = dask.persist(*make_problem(n_rows, width, n_chunks))
