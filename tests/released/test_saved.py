@@ -6,20 +6,26 @@ scikit-learn's objects too, and those open only in the version that wrote them.
 
 import io
 import os
-import pickle
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from tests.released import objects
-
-ROOT = Path(__file__).parents[2]
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
 # Each release adds its commit here, and what it lets users save to objects.py.
-RELEASES = {"0.1.0": "0b6a682"}
+RELEASES = {"0.1.0": "0b6a682", "0.2.0": "fbf73b5"}
+# The kinds that one process writes, since they need the same libraries.
+SAVED = [
+    ("0.1.0", "solution result risk rule curve"),
+    ("0.1.0", "estimator reference"),
+    ("0.2.0", "solution result risk"),
+    ("0.2.0", "rule certificate rule_set audit comparison curve"),
+    ("0.2.0", "guard decision"),
+    ("0.2.0", "estimator reference"),
+]
 
 
 def unpack(commit, folder):
@@ -33,43 +39,18 @@ def unpack(commit, folder):
     zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
 
 
-def saved_by(commit, kinds, folder):
-    unpack(commit, folder)
+def run(script, kinds, folder, **environment):
+    command = [sys.executable, HERE / script, *kinds.split()]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"} | environment
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        pytest.fail(done.stderr, pytrace=False)
+
+
+@pytest.mark.parametrize(("release", "kinds"), SAVED)
+def test_saved_objects_open_and_answer_alike(release, kinds, tmp_path):
+    unpack(RELEASES[release], tmp_path)
     # On so few rows, the kernels run as plain Python in less time than they take to compile.
-    environment = {**os.environ, "PYTHONPATH": str(folder), "NUMBA_DISABLE_JIT": "1"}
-    subprocess.run(
-        [sys.executable, objects.__file__, *kinds], cwd=folder, env=environment, check=True
-    )
-    return [(kind, path) for kind in kinds for path in sorted(folder.glob(f"{kind}-*.pickle"))]
-
-
-def assert_answers_alike(kind, path, opened):
-    expected = pickle.loads(path.with_suffix(".answers").read_bytes())
-    answers = objects.KINDS[kind][1](opened)
-    assert answers.keys() == expected.keys()
-    for question, answer in answers.items():
-        where = f"{path.stem}: {question}"
-        if np.asarray(answer).dtype.kind != "f":
-            np.testing.assert_array_equal(answer, expected[question], err_msg=where)
-        else:  # Sums may be taken in another order.
-            np.testing.assert_allclose(answer, expected[question], 1e-11, 1e-13, err_msg=where)
-
-
-# One test for each process that writes, so that parallel workers never repeat the writing.
-@pytest.mark.parametrize("commit", RELEASES.values(), ids=RELEASES)
-@pytest.mark.parametrize(
-    "kinds",
-    [("solution", "result", "rule", "curve", "risk"), ("estimator", "reference")],
-    ids=["core", "estimators"],
-)
-def test_saved_objects_open_and_answer_alike(commit, kinds, tmp_path):
-    saved = saved_by(commit, kinds, tmp_path)
-    assert {kind for kind, _ in saved} == set(kinds)
-    for kind, path in saved:
-        opened = pickle.loads(path.read_bytes())
-        saved_again = pickle.dumps(opened)
-        assert b"_released" not in saved_again, f"{path.stem} still holds a retired class"
-        assert_answers_alike(kind, path, opened)
-        assert_answers_alike(kind, path, pickle.loads(saved_again))
-        if path.with_suffix(".json").exists():
-            assert_answers_alike(kind, path, type(opened).load(path.with_suffix(".json")))
+    run("objects.py", kinds, tmp_path, PYTHONPATH=str(tmp_path), NUMBA_DISABLE_JIT="1")
+    # Without bytecode on disk, each fresh process would compile the package again.
+    run("opening.py", kinds, tmp_path, PYTHONPATH=str(ROOT), PYTHONDONTWRITEBYTECODE="")
