@@ -95,11 +95,11 @@ def _sorted_loss(scores: Tensor, losses: Tensor, weights: Tensor) -> Tensor:
     count = _running_sums(weights.flip(0)).flip(0)[inactive_partners]
     mass = _running_sums(weighted_losses)[active_owners]
 
-    offsets = weighted_losses * count
-    slopes = weights * mass - offsets
-    # The slopes add up to zero, so a shift changes nothing but the rounding.
-    centred = scores - fixed[fixed.shape[0] // 2]
-    return (offsets + slopes * centred).sum() / weights.sum().square()
+    up, down = weighted_losses * count, weights * mass
+    # The slopes add up to zero, so a shift changes nothing but the rounding. The origin is the row
+    # with the most active pairs: the median may be a pad, far from every score that counts.
+    centred = scores - fixed.gather(0, (up + down).argmax(0, keepdim=True))
+    return (up + (down - up) * centred).sum() / weights.sum().square()
 
 
 def _running_sums(values: Tensor) -> Tensor:

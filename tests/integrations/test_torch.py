@@ -143,6 +143,22 @@ def test_float32_scores_far_from_zero(shift, any_device):
     assert_equals_formula(scores + shift, losses, rtol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("score", "loss", "weight"), [("min", 0, 0), ("max", 1, 0), (-1e9, 1, 0), ("min", 0, 1)]
+)
+def test_pads_that_fill_most_of_a_batch_change_nothing(score, loss, weight, dtype, any_device):
+    real = random_batch(20, dtype)
+    pad = getattr(torch.finfo(dtype), score) if isinstance(score, str) else score, loss, weight
+    batch = [torch.cat([rows, rows.new_full((200,), v)]) for rows, v in zip(real, pad, strict=True)]
+    value, gradient = value_and_gradient(SeleLoss(), *batch)
+    expected, expected_gradient = value_and_gradient(pairwise_loss, *real)
+    share = float(real[2].sum() / batch[2].sum()) ** 2  # Pads with a weight dilute the mean.
+    assert float(value) == pytest.approx(share * float(expected), rel=1e-5)
+    torch.testing.assert_close(gradient[:20] / share, expected_gradient)
+    assert not gradient[20:].any()
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_is_summed_in_at_least_float32(dtype, any_device):
     # 100,000 overflows float16, and bfloat16 cannot count past 256.
