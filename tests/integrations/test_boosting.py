@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import xgboost
 
+from solver import SeleRisk
 from solver.integrations.boosting import lightgbm_aurc, sele_objective, xgboost_aurc
 from solver.selective import aurc
 
@@ -139,6 +140,17 @@ def test_the_unit_of_the_losses_changes_nothing(train, unit):
 
 
 @every_interface
+@pytest.mark.parametrize("unit", [2.0**-12, 2.0**-40, 2.0**40])
+def test_the_unit_of_the_weights_changes_nothing(train, unit):
+    weights = np.arange(3000) % 4 / 2
+    found, expected = (
+        train(TRAINING._replace(weights=weights * u), HELD_OUT, 5) for u in (unit, 1)
+    )
+    assert share_of_best_gain(expected[0]) > 0.5
+    np.testing.assert_array_equal(found[0], expected[0])
+
+
+@every_interface
 def test_weights_reach_the_objective(train):
     # Every row comes again with the opposite loss, so only the weights say which is right.
     features, losses, _ = TRAINING
@@ -170,14 +182,98 @@ def test_a_negative_label_is_named(train):
         train(signs, HELD_OUT)
 
 
-def test_cross_validation():
-    features, losses, _ = TRAINING
+@pytest.mark.parametrize("field", ["losses", "weights"])
+def test_an_infinity_that_lightgbm_has_capped_is_named(field):
+    values = np.where(np.arange(3000) == 7, np.inf, TRAINING.losses)
+    spoilt = TRAINING._replace(**{field: values})
+    for sets in ((spoilt, TRAINING), (TRAINING, spoilt)):
+        with pytest.raises(ValueError, match=r"has infinity, which LightGBM .* at row 7"):
+            native_lightgbm(*sets)
+
+
+def grouped_rows():
+    """In each group the loss rises with the feature, and from group to group it falls."""
+    rng = np.random.default_rng(0)
+    level, within = np.repeat(np.arange(10), 200), rng.random(2000)
+    return np.column_stack([level, within]), 10.0 * (9 - level) + within, [200] * 10
+
+
+def grouped_lightgbm(features, losses, sizes):
+    data, log = lightgbm.Dataset(features, losses, group=sizes), {}
+    options = {"objective": sele_objective, "verbose": -1, "n_jobs": 1, "num_leaves": 4}
+    record = [lightgbm.record_evaluation(log)]
+    booster = lightgbm.train(options, data, 5, [data], feval=lightgbm_aurc, callbacks=record)
+    return booster.predict(features), log["training"]["aurc"][-1]
+
+
+def grouped_ranker(features, losses, sizes):
+    model = lightgbm.LGBMRanker(
+        objective=sele_objective, metric="None", n_estimators=5, num_leaves=4, verbose=-1, n_jobs=1
+    )
+    held_out = {"eval_X": features, "eval_y": losses, "eval_group": [sizes]}
+    model.fit(features, losses, group=sizes, eval_metric=lightgbm_aurc, **held_out)
+    return model.booster_.predict(features), next(iter(model.evals_result_.values()))["aurc"][-1]
+
+
+def grouped_xgboost(features, losses, sizes):
+    data, log = xgboost.DMatrix(features, losses, qid=np.repeat(range(len(sizes)), sizes)), {}
+    watch = {"evals": [(data, "all")], "evals_result": log, "verbose_eval": False}
+    options = {"nthread": 1, "max_depth": 2}
+    booster = xgboost.train(
+        options, data, 5, obj=sele_objective, custom_metric=xgboost_aurc, **watch
+    )
+    return booster.predict(data), log["all"]["aurc"][-1]
+
+
+@pytest.mark.parametrize("train", [grouped_lightgbm, grouped_ranker, grouped_xgboost])
+def test_rows_are_ranked_within_their_query_group(train):
+    features, losses, sizes = grouped_rows()
+    scores, logged = train(features, losses, sizes)
+    assert np.corrcoef(scores, features[:, 1])[0, 1] > 0.8
+    areas = list(map(aurc, scores.reshape(10, -1), losses.reshape(10, -1)))
+    assert logged == pytest.approx(np.mean(areas), rel=1e-6)
+
+
+def test_groups_give_the_gradient_of_parts():
+    rng = np.random.default_rng(0)
+    sizes = [3, 0, 1, 6, 2, 0]
+    scores, losses, weights = rng.exponential(size=(3, 12))
+    weights[[0, 10, 11]] = 0
+    risk = SeleRisk(np.eye(12), losses, sample_weight=weights, parts=np.repeat(range(6), sizes))
+    gradient, hessian = sele_objective(losses, scores, weights, sizes)
+    np.testing.assert_allclose(gradient, 9 * risk(scores)[1] / risk(0 * scores)[0], atol=1e-12)
+    np.testing.assert_array_equal(hessian > 0, weights > 0)
+    runs = slice(0, 3), slice(3, 4), slice(4, 10)
+    areas = [aurc(scores[run], losses[run], sample_weight=weights[run]) for run in runs]
+    assert lightgbm_aurc(losses, scores, weights, sizes)[1] == pytest.approx(np.mean(areas))
+
+
+@pytest.mark.parametrize("unit", [1, 2.0**-30])
+def test_xgboost_weighs_whole_groups(unit):
+    losses, scores = np.array([0, 1, 2, 0, 0, 4]), np.array([0.5, 0, 0, 0.5, 1, 0])
+    data = xgboost.DMatrix(np.eye(6), losses, group=[2, 2, 2], weight=np.array([2, 1, 0]) * unit)
+    twice = [0, 1, 0, 1, 2, 3]
+    arguments = losses[twice], scores[twice], None, [2, 2, 2]
+    expected = np.array(sele_objective(*arguments))[:, 2:] * [2, 2, 1, 1] * 4 / 6
+    np.testing.assert_allclose(sele_objective(scores, data), np.pad(expected, [(0, 0), (0, 2)]))
+    assert xgboost_aurc(scores, data)[1] == pytest.approx(lightgbm_aurc(*arguments)[1])
+
+
+@pytest.mark.parametrize("group", [[1], [1, 2], [0.5, 1.5], [3, -1]])
+def test_bad_groups_are_named(group):
+    with pytest.raises(ValueError, match=r"^group must"):
+        sele_objective([0, 1], [0, 0], None, group)
+
+
+def test_cross_validation_on_real_valued_losses():
+    features, losses = TRAINING.features, TRAINING.losses * np.linspace(0.9, 1.1, 3000)
     weights = 1 + np.arange(3000) % 2
     by_lightgbm = lightgbm.cv(
         {"objective": sele_objective, "verbose": -1, "n_jobs": 1},
         lightgbm.Dataset(features, losses, weight=weights),
         20,
         nfold=2,
+        stratified=False,
         feval=lightgbm_aurc,
     )
     by_xgboost = xgboost.cv(
@@ -219,16 +315,17 @@ def test_gradient_is_that_of_the_pairwise_formula():
         pairs = np.outer(weights * losses, weights) * active
         gradient, _ = sele_objective(losses, scores, weights)
         expected = (pairs.sum(axis=0) - pairs.sum(axis=1)) / (weights @ losses)
+        expected /= weights[weights > 0].mean()
         np.testing.assert_allclose(gradient, expected, atol=1e-12)
 
 
-def test_integer_weights_equal_repeated_rows():
+def test_integer_weights_equal_repeated_rows_but_for_their_mean():
     for losses, scores, repeats in small_tied_samples():
         repeated = losses.repeat(repeats), scores.repeat(repeats)
         np.testing.assert_allclose(
             np.array(sele_objective(losses, scores, repeats))[:, repeats > 0],
             np.array(sele_objective(*repeated))[:, repeats.cumsum()[repeats > 0] - 1]
-            * repeats[repeats > 0],
+            * (repeats / repeats[repeats > 0].mean())[repeats > 0],
             atol=1e-12,
         )
         expected = aurc(repeated[1], repeated[0])
