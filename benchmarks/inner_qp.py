@@ -20,7 +20,7 @@ from benchmarks.speed.results import environment
 from benchmarks.speed.targets import number
 from benchmarks.speed.timing import measure
 from solver._optimize.bundle import method
-from solver._optimize.bundle.model import Model
+from solver._optimize.bundle.planes import Model
 from solver._optimize.oracle import Plane
 from solver._optimize.regularizer import Regularizer
 

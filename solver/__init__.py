@@ -1,7 +1,8 @@
 """Learn when a model should abstain: a fast, certified solver of the SELE ranking objective."""
 
 import importlib
-from typing import TYPE_CHECKING
+import sys
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
 
@@ -37,6 +38,19 @@ _SUBMODULES = ("benchmark", "guard", "integrations", "selective")
 # `dir` leaves these out, since `help` imports all that it lists, and fails on a missing extra.
 _SUBMODULES_WITH_EXTRAS = ("estimators", "plot")
 
+
+class _OldModules:
+    """Python asks this finder last, so only for a module that is gone, as old pickles name them."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> Any:
+        if name.startswith("solver.") and not name.startswith("solver._released"):
+            return importlib.import_module("solver._released").find_old_module(name)
+        return None
+
+
+sys.meta_path.append(_OldModules)
+
 if TYPE_CHECKING:
     from solver import benchmark as benchmark
     from solver import estimators as estimators
@@ -58,8 +72,6 @@ else:  # Hidden from type checkers, which would then accept any misspelt name.
         if name not in _HOMES:
             raise AttributeError(f"module 'solver' has no attribute {name!r}")
         value = getattr(importlib.import_module(_HOMES[name]), name)
-        # Released pickles ask for their classes here, before they name anything private.
-        importlib.import_module("solver._released.core").accept_old_pickles(value)
         globals()[name] = value
         return value
 

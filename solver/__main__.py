@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solver import Solution, selective, solve, solve_reference
-from solver._base.extras import needs_extra
+from solver._base.errors import needs_extra
 
 __all__: list[str] = []
 

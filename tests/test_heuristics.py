@@ -5,9 +5,13 @@ import pytest
 from scipy import sparse
 
 from solver import SeleRisk, minimize, solve
-from solver._optimize.bundle import projected, quadratic, quasi_newton, trials
-from solver._risk import sampled_start
-from solver._risk.hessian import curvature, operator, plan
+from solver._optimize.bundle import projected, trials
+from solver._optimize.bundle import projected as quadratic
+from solver._optimize.bundle import trials as quasi_newton
+from solver._risk import curvature
+from solver._risk import curvature as operator
+from solver._risk import curvature as plan
+from solver._risk import oracle as sampled_start
 from solver._risk.oracle import SeleOracle
 from tests import problems
 

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from solver import ConvergenceWarning, Solution, solve_reference
-from solver._api import reference, reference_model
+from solver._api import reference
+from solver._api import reference as reference_model
 from tests import naive, problems
 
 FEATURES, LOSSES = problems.ordinary(24, 3)

@@ -14,7 +14,7 @@ from benchmarks.datasets import load
 from benchmarks.paper.classifiers import Rows
 from benchmarks.paper.methods import METHODS
 from benchmarks.paper.trial import Task, prepare_trial
-from solver._base.json_file import read_document, write_document
+from solver._base.files import read_document, write_document
 from solver.selective import aurc, risk_at_coverage
 
 _FORMAT_VERSION = 1

@@ -7,9 +7,8 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from solver._base.checks import Floats, as_array, as_real
+from solver._base.arrays import Floats, Number, VectorLike, as_array, as_real
 from solver._base.errors import Names, describe_column
-from solver._base.types import Number, VectorLike
 from solver._optimize.regularizer import KinkedRegularizer, Regularizer
 from solver._risk.layout import Layout
 

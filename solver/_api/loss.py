@@ -5,13 +5,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from solver._api.path import as_theta, check_data
-from solver._base.checks import Floats, as_losses, as_vector, as_weights
+from solver._api.solve import as_theta, check_data
+from solver._base.arrays import (
+    Floats,
+    LabelsLike,
+    MatrixLike,
+    Seed,
+    VectorLike,
+    as_losses,
+    as_vector,
+    as_weights,
+)
 from solver._base.threads import Threads
-from solver._base.types import LabelsLike, MatrixLike, Seed, VectorLike
-from solver._risk.pairs import PairSweep
+from solver._risk.pairs import PairSweep, Rows
 from solver._risk.problem import RiskArguments
-from solver._risk.rows import Rows
 
 
 def sele_loss(
@@ -131,3 +138,10 @@ class SeleRisk:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_idle": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_data" not in state:
+            from solver._released.core import upgrade_risk
+
+            state = upgrade_risk(type(self), state)
+        vars(self).update(state)

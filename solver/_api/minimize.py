@@ -4,14 +4,11 @@ import time
 from typing import Literal
 
 from solver._api.arguments import Bounds, PerColumn, RegularizerArguments
-from solver._base.checks import as_number, as_vector
-from solver._base.types import VectorLike
+from solver._base.arrays import VectorLike, as_number, as_vector
 from solver._optimize.bundle.method import Bundle
 from solver._optimize.certificate import Certificate
-from solver._optimize.loop import Start, run
-from solver._optimize.report import warn_if_unfinished
+from solver._optimize.loop import MAX_ITER, TOL, Callback, Settings, Start, run, warn_if_unfinished
 from solver._optimize.result import Result
-from solver._optimize.settings import MAX_ITER, TOL, Callback, Settings
 from solver._optimize.user_risk import Risk, UserRisk
 from solver._risk.layout import Layout
 

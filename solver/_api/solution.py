@@ -8,13 +8,19 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
-from solver._base.checks import Floats, as_integer, as_number, as_vector
+from solver._base.arrays import (
+    Floats,
+    LabelsLike,
+    MatrixLike,
+    VectorLike,
+    as_integer,
+    as_number,
+    as_vector,
+)
 from solver._base.errors import Names, RowValueError
-from solver._base.json_file import FilePath, encode_float, read_document, write_document
+from solver._base.files import FilePath, encode_float, read_document, write_document
 from solver._base.labels import label_from_json, label_to_json, lookup_labels
-from solver._base.matrix import as_matrix, is_dask, require_finite
-from solver._base.tables import check_names, column_names
-from solver._base.types import LabelsLike, MatrixLike, VectorLike
+from solver._base.tables import as_matrix, check_names, column_names, is_dask, require_finite
 from solver._optimize.result import Progress, Result, Status
 from solver._risk.layout import Layout
 

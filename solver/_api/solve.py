@@ -1,14 +1,45 @@
 """`solve` and `solve_path`: checked inputs in, certified solutions out."""
 
-from typing import Literal
+import time
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
 
 from solver._api.arguments import Bounds, PerColumn, RegularizerArguments
-from solver._api.path import lazy_path
-from solver._api.solution import Solution
-from solver._base.checks import as_number, as_vector
-from solver._base.types import LabelsLike, MatrixLike, Seed, VectorLike
-from solver._optimize.settings import MAX_ITER, TOL, Callback, MethodName, Settings
-from solver._risk.problem import RiskArguments
+from solver._api.solution import Solution, as_solution
+from solver._base.arrays import (
+    Floats,
+    LabelsLike,
+    MatrixLike,
+    Seed,
+    VectorLike,
+    as_number,
+    as_vector,
+)
+from solver._base.tables import is_dask
+from solver._base.threads import Threads
+from solver._optimize.bundle.method import Bundle
+from solver._optimize.certificate import Certificate, Point
+from solver._optimize.loop import (
+    MAX_ITER,
+    TOL,
+    Callback,
+    Method,
+    MethodName,
+    Settings,
+    Start,
+    run,
+    warn_if_unfinished,
+)
+from solver._optimize.oracle import Cut
+from solver._optimize.regularizer import Regularizer
+from solver._risk.features import DenseFeatures, SparseFeatures
+from solver._risk.oracle import RankingOracle, SeleOracle
+from solver._risk.problem import CheckedData, Problem, RiskArguments
+from solver._splitting.auto import LEAST_FREEDOM, Auto
+from solver._splitting.method import Splitting
+from solver._splitting.shape import Shape
 
 
 def solve(
@@ -201,3 +232,125 @@ def solve_path(
     )
     solutions = dict(zip(order, path, strict=True))
     return [solutions[index] for index in range(len(values))]
+
+
+def lazy_path(
+    risk: RiskArguments,
+    Cs: Sequence[float],
+    settings: Settings,
+    *,
+    regularizer: RegularizerArguments | None = None,
+    theta0: Any = None,
+    n_threads: int | None = None,
+    warn: bool = True,
+) -> Generator[Solution, None, None]:
+    """Yield a solution for each of the positive, falling `Cs`, each started from the one before.
+
+    Planes and factorizations carry over. To stop early, close the generator: that ends its threads.
+    """
+    started = time.perf_counter()
+    with Threads(n_threads) as threads:
+        data = check_data(risk, n_threads)
+        layout = data.schema.layout
+        options = (regularizer or RegularizerArguments()).checked(layout.width, data.schema.names)
+        regularizers = [options.regularizer(C, layout) for C in Cs]
+        start = None if theta0 is None else as_theta(theta0, "theta0", layout.dimension)
+        oracle = data.build_oracle(threads)
+        may_sample = settings.method != "textbook"
+        openings = Openings(oracle, regularizers[0].origin, start, may_sample=may_sample)
+        method, best = choose_method(oracle, regularizers[0], settings), None
+        while regularizers:
+            certificate = Certificate(oracle, regularizers.pop(0), best)
+            result = run(
+                method, certificate, openings.start(certificate.regularizer), settings, started
+            )
+            if warn:
+                warn_if_unfinished(result, settings, oracle)
+            yield as_solution(result, data.schema, options)
+            started, best = time.perf_counter(), certificate.best
+
+
+def check_data(arguments: RiskArguments, n_threads: int | None) -> CheckedData:
+    if not is_dask(arguments.features):
+        return Problem.check(arguments)
+    from solver._distributed.problem import hold_problem
+
+    return hold_problem(arguments, n_threads)
+
+
+def as_theta(values: Any, name: str, dimension: int) -> Floats:
+    theta = as_vector(values, name)
+    if len(theta) != dimension:
+        raise ValueError(f"{name} has {len(theta)} entries, but this score has {dimension}")
+    return theta.copy()
+
+
+def choose_method(oracle: RankingOracle, regularizer: Regularizer, settings: Settings) -> Method:
+    """One method serves all of a path. `regularizer` is that of its largest C."""
+    if not (
+        isinstance(oracle, SeleOracle)
+        and isinstance(oracle.features, DenseFeatures | SparseFeatures)
+    ):
+        if settings.method == "splitting":
+            raise ValueError("method='splitting' needs features in memory; on Dask, use 'bundle'")
+    elif settings.method == "splitting":
+        return Splitting(oracle, Shape(oracle, regularizer), settings.tol)
+    elif settings.method == "auto" and regularizer.dimension >= LEAST_FREEDOM * len(oracle.rows):
+        return Auto(oracle, regularizer, Shape(oracle, regularizer), settings.tol)
+    return Bundle(oracle, regularizer, textbook=settings.method == "textbook")
+
+
+# The sample's optimum is itself only about this near to that of all rows.
+_SAMPLE_SETTINGS = Settings(tol=1e-3, max_iter=12)
+
+
+class Openings:
+    """The first points for each C of a path.
+
+    The *reference point* is the regularizer's origin: zero, or the nearest point within the bounds.
+    It is the answer at an infinite C, and has learned nothing from the losses.
+    """
+
+    def __init__(
+        self, oracle: RankingOracle, origin: Floats, theta0: Floats | None, *, may_sample: bool
+    ) -> None:
+        self._oracle, self._theta0, self._may_sample = oracle, theta0, may_sample
+        self._reference: Cut = oracle.cut(origin)
+        self._is_first = True
+
+    def start(self, regularizer: Regularizer) -> Start:
+        """Call once for each C. Later ones begin from the answer before."""
+        with np.errstate(all="ignore"):
+            baseline = Point(self._reference.theta, self._reference.value, regularizer).objective
+        if not np.isfinite(baseline):
+            raise ValueError("bounds are so far from zero that the objective overflows float64")
+        is_first, self._is_first = self._is_first, False
+        return Start(self._points(regularizer, is_first), baseline)
+
+    def _points(self, regularizer: Regularizer, is_first: bool) -> Iterator[Floats]:
+        origin = self._reference.theta
+        with np.errstate(all="ignore"):
+            linear_optimum = regularizer.minimizer(self._reference.slope)
+            step = linear_optimum - origin
+        if not step.any():
+            yield origin  # Its own plane proves it optimal, as with equal losses or a large l1.
+            return
+        if is_first:
+            if self._theta0 is not None:
+                yield regularizer.project(self._theta0)
+            yield origin
+        if self._oracle.typical_span(step) <= 1:
+            # Scores that start tied reach no kink before they span 1, so this point is optimal.
+            # Others reach few, and it is close.
+            yield linear_optimum
+        elif is_first and self._may_sample and self._theta0 is None:
+            yield from self._optimum_of_sample(regularizer)
+
+    def _optimum_of_sample(self, regularizer: Regularizer) -> Iterator[Floats]:
+        if (sample := self._oracle.sample_to_start_from()) is not None:
+            start = Openings(sample, regularizer.origin, None, may_sample=True).start(regularizer)
+            method, certificate = (
+                Bundle(sample, regularizer),
+                Certificate(sample, regularizer, None),
+            )
+            yield run(method, certificate, start, _SAMPLE_SETTINGS, time.perf_counter()).theta

@@ -1,9 +1,10 @@
-"""Errors that carry the row they speak of, and warnings that point at the caller."""
+"""Errors that name a row or a missing extra, and warnings that point at the caller."""
 
 import inspect
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self, SupportsInt, TypeVar
 
 Names = tuple[str | int, ...]
@@ -71,3 +72,16 @@ def caller_level() -> int:
     while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] == "solver":
         frame, level = frame.f_back, level + 1
     return level
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Add the install command to a failed import of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"{feature} needs the '{extra}' extra ({error}). Install it with "
+            f'pip install "sele-solver[{extra}]", or in a clone with pip install ".[{extra}]".',
+            name=error.name,
+        ) from error

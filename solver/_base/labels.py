@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import REAL_TYPES, as_column, is_missing
-from solver._base.checksums import LARGEST_EXACT_INTEGER
+from solver._base.arrays import REAL_TYPES, as_column, is_missing
 from solver._base.errors import RowValueError, warn
+from solver._base.files import LARGEST_EXACT_INTEGER
 
 Codes = NDArray[np.intp]
 

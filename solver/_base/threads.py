@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import pairwise
 from typing import Any, Self, TypeVar
 
-from solver._base.checks import as_integer
+from solver._base.arrays import as_integer
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from solver._base.matrix import is_sparse
+from solver._base.tables import is_sparse
 
 
 def overlaps(sources: Sequence[int], targets: Sequence[int]) -> list[list[tuple[int, int, int]]]:

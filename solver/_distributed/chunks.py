@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from solver._base.errors import Names, renumbered
 from solver._base.labels import Codes
-from solver._base.matrix import Matrix, as_matrix, is_sparse, require_finite
+from solver._base.tables import Matrix, as_matrix, is_sparse, require_finite
 from solver._distributed.blocks import (
     checksum,
     cut_rows,
@@ -21,7 +21,7 @@ from solver._distributed.blocks import (
 from solver._distributed.workers import Call, Handle, Workers
 from solver._risk.features import in_memory
 from solver._risk.layout import Layout
-from solver._risk.rows import typical_rows
+from solver._risk.pairs import typical_rows
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from itertools import repeat
 
 import numpy as np
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._base.errors import Names
 from solver._base.labels import Codes
-from solver._base.matrix import Matrix, is_sparse
+from solver._base.tables import Matrix, is_sparse
 from solver._base.threads import Threads
 from solver._distributed.chunks import ChunkedMatrix
 from solver._distributed.workers import Handle

@@ -12,11 +12,10 @@ import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 
-from solver._base.checks import Floats, as_column
+from solver._base.arrays import Floats, as_column
 from solver._base.errors import Names, RowError, renumbered
 from solver._base.labels import encode_labels
-from solver._base.matrix import is_dask
-from solver._base.tables import as_names
+from solver._base.tables import as_names, is_dask
 from solver._distributed.blocks import cut_rows, join_columns, join_rows, overlaps
 from solver._distributed.workers import is_table
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats, caller_level
+from solver._base.arrays import Floats, caller_level
 from solver._distributed.parts import Profile
 
 _MOST_UNEVEN = 10

@@ -7,21 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from solver._base.checks import Floats, as_losses
+from solver._base.arrays import Floats, as_losses
 from solver._base.labels import Codes
-from solver._base.matrix import Matrix
+from solver._base.tables import Matrix
 from solver._base.threads import Threads
 from solver._distributed.blocks import checksum, join_rows
 from solver._distributed.chunks import ChunkedMatrix, changed_error
 from solver._distributed.parts import Parts
 from solver._distributed.sample import draw_rows, sample_size
 from solver._optimize.oracle import Curvature, Cut
-from solver._risk import sampled_start
 from solver._risk.features import in_memory
 from solver._risk.layout import Layout
-from solver._risk.oracle import RankingOracle, SeleOracle
+from solver._risk.oracle import RankingOracle, SeleOracle, is_useful
+from solver._risk.pairs import Rows, typical_rows
 from solver._risk.problem import Schema
-from solver._risk.rows import Rows, typical_rows
 
 
 class ChunkOracle(RankingOracle):
@@ -67,7 +66,7 @@ class ChunkOracle(RankingOracle):
 
     def sample_to_start_from(self) -> SeleOracle | None:
         sizes = len(self._sample.rows), self._matrix.shape[0], self._schema.layout.dimension
-        return self._sample if sampled_start.is_useful(*sizes) else None
+        return self._sample if is_useful(*sizes) else None
 
     def explain_stall(self, C: float, gap: float) -> str | None:
         return self._sample.explain_stall(C, gap)

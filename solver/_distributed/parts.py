@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats, as_losses, as_vector, as_weights
+from solver._base.arrays import Floats, as_losses, as_vector, as_weights
 from solver._base.labels import Codes, encode_labels
-from solver._base.matrix import Matrix
+from solver._base.tables import Matrix
 from solver._distributed.blocks import checksum
 from solver._distributed.chunks import ChunkedMatrix
 from solver._distributed.workers import Handle
+from solver._risk.pairs import Rows
 from solver._risk.problem import RiskArguments
-from solver._risk.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from solver._base.matrix import is_dask
+from solver._base.tables import is_dask
 from solver._base.threads import Threads
 from solver._distributed.chunks import ChunkedMatrix
 from solver._distributed.features import ChunkedFeatures

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._base.labels import Codes
 from solver._distributed.chunks import ChunkedMatrix
 from solver._risk.layout import Layout

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solver._api.arguments import RegularizerArguments
-from solver._api.path import lazy_path
 from solver._api.solution import Solution
-from solver._api.solve import solve
-from solver._base.checks import Floats
+from solver._api.solve import lazy_path, solve
+from solver._base.arrays import Floats
 from solver._base.labels import Codes
 from solver._learning.folds import RowIndices, Split
 from solver._learning.progress import track
-from solver._optimize.settings import Settings
+from solver._optimize.loop import Settings
 from solver._risk.problem import RiskArguments
 from solver.selective import aurc
 

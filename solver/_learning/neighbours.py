@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._base.labels import Codes
 from solver._learning.progress import track
 

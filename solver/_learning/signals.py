@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._base.labels import Codes
 
 # Log-odds beyond this are compressed: they keep their order, and no longer dwarf other signals.

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._base.labels import Codes
 from solver._learning.folds import RowIndices, Split
 from solver.selective import Rule, RuleSet
-from solver.selective._calibration import Attempt
+from solver.selective._certifying import Attempt
 from solver.selective._segments import attempt_rules
 from solver.selective._targets import attempt_rule
 

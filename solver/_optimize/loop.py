@@ -1,19 +1,157 @@
 """The one loop, which owns the limits, the progress and the convergence of every method."""
 
+import math
 import time
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
 
-from solver._base.checks import Floats
-from solver._optimize import report
-from solver._optimize.certificate import Certificate
-from solver._optimize.oracle import Plane
-from solver._optimize.point import Point
-from solver._optimize.result import Progress, Result, Status
-from solver._optimize.settings import Settings
-from solver._optimize.termination import Termination
+from solver._base.arrays import Floats, as_integer, as_number, caller_level
+from solver._optimize.certificate import Certificate, Point
+from solver._optimize.oracle import Oracle, Plane
+from solver._optimize.result import ConvergenceWarning, Progress, Result, Status
+
+MethodName = Literal["auto", "bundle", "splitting", "textbook"]
+Callback = Callable[[Progress], object]
+
+TOL = 1e-4
+MAX_ITER = 10_000
+
+
+@dataclass
+class Settings:
+    tol: float = TOL
+    max_iter: int = MAX_ITER
+    time_limit: float | None = None
+    method: MethodName = "auto"
+    callback: Callback | None = None
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        self.tol = as_number(self.tol, "tol", at_least=0)
+        self.max_iter = as_integer(self.max_iter, "max_iter", at_least=1)
+        if isinstance(self.time_limit, float) and self.time_limit == float("inf"):
+            self.time_limit = None
+        if self.time_limit is not None:
+            self.time_limit = as_number(self.time_limit, "time_limit", at_least=0)
+        if self.method not in get_args(MethodName):
+            raise ValueError(f"method must be one of {get_args(MethodName)}, got {self.method!r}")
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError(f"callback must be callable, got {type(self.callback).__name__}")
+
+
+# Once the gap is this small beside the gain over the baseline, theta points the optimum's way.
+_SHARE_OF_GAIN = 0.01
+# Where the starting point is itself optimal, this many rounding errors are small enough a gap.
+_ALLOWANCES = 128
+# Damped bundle points can idle for dozens of calls and then move on.
+_STALL_STEPS = 60
+
+
+class Termination:
+    """`baseline` is the objective of an answer that has learned nothing, if that is known."""
+
+    def __init__(
+        self, certificate: Certificate, settings: Settings, baseline: float | None
+    ) -> None:
+        self._certificate, self._settings, self._baseline = certificate, settings, baseline
+        self._objective, self._bound = certificate.objective, -math.inf
+        self._idle_steps = 0
+        origin = certificate.regularizer.origin
+        self._allowance = _ALLOWANCES * certificate.oracle.value_error(origin)
+
+    def record_step(self) -> None:
+        objective, bound = self._certificate.objective, self._certificate.plane_bound
+        moved = max(self._objective - objective, bound - self._bound) > self._certificate.noise / 16
+        self._idle_steps = 0 if moved else self._idle_steps + 1
+        self._objective, self._bound = objective, bound
+
+    @property
+    def is_stalled(self) -> bool:
+        return self._idle_steps >= _STALL_STEPS
+
+    @property
+    def is_converged(self) -> bool:
+        return self._certificate.gap <= self.wanted_gap(self._certificate.objective)
+
+    def wanted_gap(self, objective: float) -> float:
+        """The gap that is small enough beside this objective."""
+        certificate, wanted = self._certificate, self._settings.tol * abs(objective)
+        if self._baseline is not None:
+            # At a large C the baseline is itself within `tol` of the minimum, but ranks nothing.
+            wanted = min(wanted, _SHARE_OF_GAIN * (self._baseline - objective) + self._allowance)
+        return max(wanted, certificate.noise)
+
+    def limit(self, progress: Progress) -> Status | None:
+        if progress.n_iter >= self._settings.max_iter:
+            return Status.max_iter
+        time_limit = self._settings.time_limit
+        if time_limit is not None and progress.seconds >= time_limit:
+            return Status.time_limit
+        return None
+
+
+def announce(progress: Progress, settings: Settings) -> Status | None:
+    """Tell the log and the callback, which may stop the run."""
+    if settings.verbose:
+        _log_progress(progress)
+    if settings.callback is not None:
+        try:
+            settings.callback(progress)
+        except StopIteration:
+            return Status.stopped
+    return None
+
+
+def _log_progress(progress: Progress) -> None:
+    if progress.n_iter == 1:
+        print(
+            f"{'iter':>6} {'objective':>17} {'lower bound':>17} {'rel. gap':>10} "
+            f"{'planes':>7} {'seconds':>9}"
+        )
+    print(
+        f"{progress.n_iter:6d} {progress.objective:17.9e} {progress.lower_bound:17.9e} "
+        f"{progress.relative_gap:10.2e} {progress.n_planes:7d} {progress.seconds:9.3f}",
+        flush=True,
+    )
+
+
+def log_result(result: Result) -> None:
+    print(f"{result.status} after {result.n_iter} oracle calls at C = {result.C:g}", flush=True)
+
+
+def warn_if_unfinished(result: Result, settings: Settings, oracle: Oracle) -> None:
+    if result.status in (Status.converged, Status.stopped):
+        return
+    cause, advice = _diagnose(result, settings, oracle)
+    shortfall = (
+        f"above tol={settings.tol:g}"
+        if result.relative_gap > settings.tol
+        else "within tol, but not yet small beside the gain over the starting point"
+    )
+    warnings.warn(
+        f"The solver {cause} after {result.n_iter} oracle calls at C={result.C:g}. The gap is "
+        f"{result.gap:.2e} and the relative gap {result.relative_gap:.2e}, {shortfall}. "
+        f"The best point is returned, and its lower bound is valid. {advice}",
+        ConvergenceWarning,
+        stacklevel=caller_level(),
+    )
+
+
+def _diagnose(result: Result, settings: Settings, oracle: Oracle) -> tuple[str, str]:
+    """What ended the run, and what to change."""
+    if result.status is Status.stalled:
+        advice = oracle.explain_stall(result.C, result.gap) or "Raise tol or C."
+        if oracle.floor < 0 and result.lower_bound <= 0 <= result.objective:
+            advice += " If the minimum is 0, no relative gap can be met: add 1 to the risk."
+        return "stalled at the limit of rounding", advice
+    advice = f"Raise {result.status}, tol or C, or continue with theta0=result.theta."
+    if settings.method == "textbook":
+        advice += " The default method needs far fewer calls."
+    return f"reached {result.status}={getattr(settings, result.status):g}", advice
 
 
 class Step(NamedTuple):
@@ -61,7 +199,7 @@ def run(
         n_planes = step.n_planes if step else history[-1].n_planes if history else 0
         bounds = certificate.objective, certificate.lower_bound
         history.append(Progress(len(history) + 1, *bounds, n_planes, time.perf_counter() - started))
-        status = report.announce(history[-1], settings) or termination.limit(history[-1])
+        status = announce(history[-1], settings) or termination.limit(history[-1])
         if opening is not None:
             opening = next(start.points, None)
         if opening is None and termination.is_converged:
@@ -78,5 +216,5 @@ def run(
         history=tuple(history),
     )
     if settings.verbose:
-        report.log_result(result)
+        log_result(result)
     return result

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats
-from solver._optimize.serial import dot
+from solver._base.arrays import Floats
+from solver._optimize.oracle import dot
 
 
 @dataclass(frozen=True, eq=False)

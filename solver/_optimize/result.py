@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 
 
 class Status(StrEnum):

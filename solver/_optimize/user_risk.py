@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats, as_array, as_real, as_vector
-from solver._base.types import Number, SupportsArray, VectorLike
+from solver._base.arrays import (
+    Floats,
+    Number,
+    SupportsArray,
+    VectorLike,
+    as_array,
+    as_real,
+    as_vector,
+)
 from solver._optimize.bundle.planes import MOST_PLANES
-from solver._optimize.oracle import Cut, Oracle
-from solver._optimize.serial import dot
+from solver._optimize.oracle import Cut, Oracle, dot
 
 Risk = Callable[[Floats], tuple[Number | SupportsArray, VectorLike]]
 

@@ -4,37 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from solver._released import Retired, State, is_gone, keep_path, keep_state
+from solver._released import Retired, State
 
-# These attributes, and no others, tell a SeleRisk of 0.1 from today's.
-_RISK_ATTRIBUTES = {"_problem", "_n_threads", "_idle", "dimension"}
-# What it holds. Only the attributes are read, so any class at the path will do.
-_INSIDE_A_RISK = (
-    "solver._problem.Problem",
-    "solver._distributed.chunks.ChunkedMatrix",
-    "solver._distributed.chunks.Summary",
-    "solver._distributed.parts.Parts",
-    "solver._distributed.parts.Profile",
-    "solver._distributed.problem.DaskProblem",
-    "solver._distributed.workers.ThisProcess",
+# What a SeleRisk holds. Only the attributes are read, so any class at the path will do.
+MOVED: dict[str, object] = dict.fromkeys(
+    [
+        "solver._problem.Problem",
+        "solver._distributed.chunks.ChunkedMatrix",
+        "solver._distributed.chunks.Summary",
+        "solver._distributed.parts.Parts",
+        "solver._distributed.parts.Profile",
+        "solver._distributed.problem.DaskProblem",
+        "solver._distributed.workers.ThisProcess",
+    ],
+    Retired,
 )
 
 
-def accept_old_pickles(public: Any) -> None:
-    """Prepare one public class or function of the root for the pickles that name it."""
-    if public.__name__ != "SeleRisk":
-        return
-    for path in _INSIDE_A_RISK:
-        # Importing a module that still exists would load Dask, so it must keep the name itself.
-        if is_gone(path.rpartition(".")[0]):
-            keep_path(path, Retired)
-    keep_state(public, lambda state: _upgrade_risk(public, state))
-
-
-def _upgrade_risk(risk_class: Any, state: State) -> State:
+def upgrade_risk(risk_class: Any, state: State) -> State:
     """Build the risk anew from the arguments that its old records still hold."""
-    if state.keys() != _RISK_ATTRIBUTES:
-        return state
     old = state["_problem"].__dict__
     if "_rows" in old:
         arguments = _from_dask_problem(old["_matrix"].__dict__, old["_rows"].__dict__)

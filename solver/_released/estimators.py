@@ -21,6 +21,7 @@ def _with_loss_in_target(state: State) -> State:
     return state | {"_target": replace(state["_target"], loss=state["loss"])}
 
 
+MOVED: dict[str, object] = {}
 # A path in the pickles of 0.1, and the class or function that it stands for today.
 _MOVED: dict[str, object] = {
     "solver.estimators._maps.LinearMap": IdentityMap,

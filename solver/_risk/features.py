@@ -7,13 +7,140 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats, read_only
+from solver._base.arrays import Floats, read_only
 from solver._base.errors import Names
+from solver._base.jit import kernel
 from solver._base.labels import Codes
-from solver._base.matrix import Matrix, is_sparse, require_finite
+from solver._base.tables import Matrix, is_sparse, require_finite
 from solver._base.threads import Threads
-from solver._risk import dense_kernels, sparse_kernels
 from solver._risk.layout import Layout
+
+# Products with a dense matrix: read in its stored dtype, centred on the fly, summed in float64.
+#
+# `weights` and `sums` have one row per label, whose last entry is the bias if they are wider than
+# the matrix. Without `labels`, every row uses their first row.
+
+Array = NDArray[Any]
+
+# Column-major kernels work on this many rows at a time, so that their vector stays in cache.
+_TILE = 2048
+
+
+@kernel(reorder_sums=True)
+def matvec_by_rows(
+    X: Array, start: int, centre: Floats, labels: Array | None, weights: Floats, out: Floats
+) -> None:
+    width = X.shape[1]
+    for i in range(len(out)):
+        row, label = np.uint64(start + i), np.uint64(labels[i] if labels is not None else 0)
+        score = 0.0
+        for j in range(width):
+            score += (X[row, j] - centre[j]) * weights[label, j]
+        out[i] = score + weights[label, width] if labels is not None else score
+
+
+@kernel(reorder_sums=True)
+def rmatvec_by_rows(
+    X: Array, start: int, centre: Floats, labels: Array | None, slope: Floats, sums: Floats
+) -> None:
+    width = X.shape[1]
+    for i in range(len(slope)):
+        row, label = np.uint64(start + i), np.uint64(labels[i] if labels is not None else 0)
+        factor = slope[i]
+        for j in range(width):
+            sums[label, j] += factor * (X[row, j] - centre[j])
+        if labels is not None:
+            sums[label, width] += factor
+
+
+@kernel(reorder_sums=True)
+def matvec_by_columns(
+    X: Array, start: int, centre: Floats, labels: Array | None, weights: Floats, out: Floats
+) -> None:
+    width, first = X.shape[1], np.uint64(start)
+    for tile in range(0, len(out), _TILE):
+        low, high = np.uint64(tile), np.uint64(min(tile + _TILE, len(out)))
+        for i in range(low, high):
+            out[i] = weights[labels[i], width] if labels is not None else 0.0
+        for j in range(width):
+            shift, weight = centre[j], weights[0, j]
+            if labels is not None:
+                for i in range(low, high):
+                    out[i] += (X[first + i, j] - shift) * weights[labels[i], j]
+            else:
+                for i in range(low, high):
+                    out[i] += (X[first + i, j] - shift) * weight
+
+
+@kernel(reorder_sums=True)
+def rmatvec_by_columns(
+    X: Array, start: int, centre: Floats, labels: Array | None, slope: Floats, sums: Floats
+) -> None:
+    width, first = X.shape[1], np.uint64(start)
+    for tile in range(0, len(slope), _TILE):
+        low, high = np.uint64(tile), np.uint64(min(tile + _TILE, len(slope)))
+        for j in range(width):
+            shift = centre[j]
+            if labels is not None:
+                for i in range(low, high):
+                    sums[labels[i], j] += slope[i] * (X[first + i, j] - shift)
+            else:
+                total = 0.0
+                for i in range(low, high):
+                    total += slope[i] * (X[first + i, j] - shift)
+                sums[0, j] += total
+    if labels is not None:
+        for row in range(len(labels)):
+            sums[labels[row], width] += slope[row]
+
+
+# Products with a CSR matrix, with the conventions of `dense_kernels.py`.
+#
+# An empty `centre` means that no column is centred. Only columns stored in every row can be.
+
+
+@kernel()
+def sparse_matvec(
+    data: Array,
+    columns: Array,
+    bounds: Array,
+    centre: Floats,
+    labels: Array | None,
+    weights: Floats,
+    out: Floats,
+) -> None:
+    bias = np.uint64(weights.shape[1] - 1)
+    for i in range(len(out)):
+        label = np.uint64(labels[i] if labels is not None else 0)
+        score = 0.0
+        for entry in range(np.uint64(bounds[i]), np.uint64(bounds[i + 1])):
+            j = np.uint64(columns[entry])
+            value = data[entry] - centre[j] if len(centre) else np.float64(data[entry])
+            score += value * weights[label, j]
+        out[i] = score + weights[label, bias] if labels is not None else score
+
+
+@kernel()
+def sparse_rmatvec(
+    data: Array,
+    columns: Array,
+    bounds: Array,
+    centre: Floats,
+    labels: Array | None,
+    slope: Floats,
+    sums: Floats,
+) -> None:
+    bias = np.uint64(sums.shape[1] - 1)
+    for i in range(len(slope)):
+        label = np.uint64(labels[i] if labels is not None else 0)
+        factor = slope[i]
+        for entry in range(np.uint64(bounds[i]), np.uint64(bounds[i + 1])):
+            j = np.uint64(columns[entry])
+            value = data[entry] - centre[j] if len(centre) else np.float64(data[entry])
+            sums[label, j] += factor * value
+        if labels is not None:
+            sums[label, bias] += factor
+
 
 _ENTRIES_PER_BLOCK = 2**17
 _SPARSE_WORK = 4  # An indexed entry costs about this many dense ones.
@@ -121,11 +248,11 @@ class DenseFeatures(_InMemory):
         is_compilable = dtype.isnative and flags.aligned and dtype.char not in "eg"
         self._in_place = is_compilable and (flags.c_contiguous or flags.f_contiguous)
         if self._in_place and not flags.c_contiguous:
-            self._matvec_kernel = dense_kernels.matvec_by_columns
-            self._rmatvec_kernel = dense_kernels.rmatvec_by_columns
+            self._matvec_kernel = matvec_by_columns
+            self._rmatvec_kernel = rmatvec_by_columns
         else:
-            self._matvec_kernel = dense_kernels.matvec_by_rows
-            self._rmatvec_kernel = dense_kernels.rmatvec_by_rows
+            self._matvec_kernel = matvec_by_rows
+            self._rmatvec_kernel = rmatvec_by_rows
 
     def take(self, rows: Codes) -> Matrix:
         # np.take is faster, but would first copy an array of any other layout whole.
@@ -154,8 +281,8 @@ class SparseFeatures(_InMemory):
             for array in (matrix.data, matrix.indices, matrix.indptr)
         ]
         self.n_entries = _SPARSE_WORK * matrix.nnz + self.n_rows
-        self._matvec_kernel = sparse_kernels.matvec_by_rows
-        self._rmatvec_kernel = sparse_kernels.rmatvec_by_rows
+        self._matvec_kernel = sparse_matvec
+        self._rmatvec_kernel = sparse_rmatvec
 
     def _medians(self, rows: Codes) -> Floats:
         """Only of columns that every row stores once; shifting others would fill them in."""

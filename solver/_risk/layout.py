@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._base.labels import Codes
-from solver._base.matrix import Matrix, is_sparse
+from solver._base.tables import Matrix, is_sparse
 
 # Rows are converted to float64 in blocks of this many entries, which stay in the cache.
 _ENTRIES_PER_BLOCK = 2**15

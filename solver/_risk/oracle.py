@@ -1,21 +1,113 @@
 """The SELE risk of a linear score, as the methods see it."""
 
 import math
+import sys
 from functools import cached_property
 
 import numpy as np
 
-from solver._base.checks import Floats, read_only
-from solver._base.errors import Names
+from solver._base.arrays import Floats, read_only
+from solver._base.errors import Names, describe_column
 from solver._base.threads import Threads
 from solver._optimize.certificate import ROUNDING
-from solver._optimize.oracle import Curvature, Cut, Oracle
-from solver._optimize.serial import dot
-from solver._risk import rounding, sampled_start
+from solver._optimize.oracle import Curvature, Cut, Oracle, dot
+from solver._risk.curvature import SampledCurvature
 from solver._risk.features import Features
-from solver._risk.hessian.curvature import SampledCurvature
-from solver._risk.pairs import PairSweep
-from solver._risk.rows import Rows, typical_rows
+from solver._risk.pairs import PairSweep, Rows, typical_rows
+
+_UNITS_OF_ROUNDING = 4 * sys.float_info.epsilon
+
+
+def column_sizes(features: Features, typical: Features) -> Floats:
+    """The mean distance of each column from its centre, over a few typical rows."""
+    sample = typical.take(np.arange(typical.n_rows)).astype(np.float64)
+    with np.errstate(all="ignore"):
+        if features.is_sparse:
+            sample.data -= features.centre[sample.indices]
+        else:
+            sample -= features.centre
+        return np.asarray(abs(sample).sum(axis=0) / typical.n_rows)
+
+
+def slope_error(features: Features, rows: Rows, sizes: Floats, slope_at_ties: Floats) -> Floats:
+    """Rounding in each entry of a slope, from the size of the terms that cancel in its sum.
+
+    The slope at tied scores stands in for outliers that the typical rows miss.
+    """
+    layout = features.layout
+    terms = np.full(layout.block_shape, rows.mean_loss)
+    terms[:, : layout.width] *= sizes
+    n_labels = len(terms)
+    if n_labels > 1 and rows.mean_loss:
+        weights = np.bincount(features.labels, rows.weights, n_labels)
+        masses = np.bincount(features.labels, rows.weighted_losses, n_labels)
+        terms *= ((weights / weights.sum() + masses / masses.sum()) / 2)[:, None]
+    errors: Floats = _relative_error(rows) * (layout.slope_from_blocks(terms) + abs(slope_at_ties))
+    return errors
+
+
+def offset_error(rows: Rows) -> float:
+    """Rounding in the sum of each row's offset times its slope.
+
+    That slope is a difference of two terms, which are at most the row's weighted loss, and its
+    weight times its part's mean loss.
+    """
+    if rows.offset is None:
+        return 0.0
+    with np.errstate(all="ignore"):
+        sizes = np.abs(rows.offset) * (1.0 if rows.weights is None else rows.weights)
+        masses = rows.weighted_losses
+        of_part = masses.sum() if rows.part is None else np.bincount(rows.part, masses)[rows.part]
+        terms = dot(sizes, (rows.losses * rows.part_weight + of_part) * rows.scale)
+    return _relative_error(rows) * terms
+
+
+def blame_column(
+    sizes: Floats, errors: Floats, C: float, gap: float, names: Names | None
+) -> str | None:
+    """The bound needs slopes that cancel to sqrt(2 C gap); a large column's are too noisy."""
+    if sizes.max() < 1e3 or 1e4 * errors.max() < math.sqrt(C) * math.sqrt(gap):
+        return None
+    column = int(sizes.argmax())
+    return (
+        f"In features, {describe_column(column, names)} has values of about "
+        f"{sizes[column]:.0e}, too large for this C. Standardize that column."
+    )
+
+
+def _relative_error(rows: Rows) -> float:
+    """Errors of long sums grow like the root of their length."""
+    return _UNITS_OF_ROUNDING * max(1.0, math.sqrt(len(rows)) / 50)
+
+
+# The sample's solve takes about a dozen calls, so it must be this many times smaller than the
+# whole. To point the way it needs this many rows for each weight, and this many with a loss.
+_LEAST_SHRINKAGE, _FEWEST_ROWS_PER_WEIGHT, _FEWEST_LOSSY_PER_WEIGHT = 16, 20, 2
+# With fewer rows in memory, Python's overhead on the sample costs more than the calls it saves.
+_FEWEST_ROWS = 50_000
+# The sample is a copy, and counts towards the memory that a solve takes for each row.
+_BYTES_PER_ROW, _SPARE_BYTES = 10, 2**20
+
+
+def is_useful(size: int, n_rows: int, dimension: int) -> bool:
+    return _FEWEST_ROWS_PER_WEIGHT * dimension <= size <= n_rows / _LEAST_SHRINKAGE
+
+
+def draw(features: Features, rows: Rows) -> tuple[Features, Rows] | None:
+    """The largest useful sample that fits in the memory allowed, if there is one."""
+    n_rows, dimension = len(rows), features.layout.dimension
+    affordable = (_SPARE_BYTES + _BYTES_PER_ROW * n_rows) / (8 * features.n_entries / n_rows)
+    size = int(min(n_rows / _LEAST_SHRINKAGE, affordable))
+    if n_rows < _FEWEST_ROWS or not is_useful(size, n_rows, dimension):
+        return None
+    picked = np.sort(np.random.default_rng(0).integers(n_rows, size=size))
+    weights = None if rows.weights is None else rows.weights[picked]
+    if weights is not None and not weights.any():
+        return None
+    sample = rows.subset(picked, weights)
+    if sample.n_lossy < _FEWEST_LOSSY_PER_WEIGHT * dimension:
+        return None
+    return features.subset(picked), sample
 
 
 class RankingOracle(Oracle):
@@ -135,23 +227,23 @@ class SeleOracle(RankingOracle):
         return float(scores.max()) - float(scores.min())
 
     def sample_to_start_from(self) -> "SeleOracle | None":
-        sample = sampled_start.draw(self.features, self.rows)
+        sample = draw(self.features, self.rows)
         return None if sample is None else SeleOracle(*sample, self.threads)
 
     @cached_property
     def slope_error(self) -> Floats:
         at_ties = self._slope_at_ties
         with np.errstate(all="ignore"):
-            return rounding.slope_error(self.features, self.rows, self._column_sizes, at_ties)
+            return slope_error(self.features, self.rows, self._column_sizes, at_ties)
 
     @cached_property
     def offset_error(self) -> float:
-        return rounding.offset_error(self.rows)
+        return offset_error(self.rows)
 
     def explain_stall(self, C: float, gap: float) -> str | None:
         if self.offset_error > gap / 10:
             return "offset has values so large that their rounding errors fill the gap. Clip it."
-        return rounding.blame_column(self._column_sizes, self.slope_error, C, gap, self._names)
+        return blame_column(self._column_sizes, self.slope_error, C, gap, self._names)
 
     def _has_every_pair_active(self, theta: Floats) -> bool:
         if not theta.any():
@@ -181,7 +273,7 @@ class SeleOracle(RankingOracle):
 
     @cached_property
     def _column_sizes(self) -> Floats:
-        return rounding.column_sizes(self.features, self._typical_features)
+        return column_sizes(self.features, self._typical_features)
 
 
 class _LatestScores:

@@ -6,17 +6,23 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from solver._base.checks import Floats, as_integer, as_losses, as_vector, as_weights
+from solver._base.arrays import (
+    Floats,
+    as_integer,
+    as_losses,
+    as_seed,
+    as_stream,
+    as_vector,
+    as_weights,
+)
 from solver._base.errors import Names
 from solver._base.labels import Codes, encode_labels, warn_if_real_valued
-from solver._base.matrix import Matrix, as_matrix
-from solver._base.seeds import as_seed, as_stream
-from solver._base.tables import column_names
+from solver._base.tables import Matrix, as_matrix, column_names
 from solver._base.threads import Threads
 from solver._risk.features import in_memory
 from solver._risk.layout import Layout
 from solver._risk.oracle import RankingOracle, SeleOracle
-from solver._risk.rows import Rows
+from solver._risk.pairs import Rows
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,259 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
+from solver._base.jit import kernel
 from solver._base.labels import Codes
-from solver._optimize.serial import dot, mix
-from solver._splitting import block_kernels as kernels
-from solver._splitting import cholesky
-from solver._splitting.design import Design
+from solver._optimize.oracle import dot, mix
+from solver._splitting.ridge import Design
+
+# Kernels for the ridge regressions of all labels, which `blocks.py` lays out.
+#
+# Block h holds the rows `order[starts[0, h]:starts[0, h + 1]]`. Its square matrix begins at
+# `starts[1, h]` and is read in its lower triangle;
+# if it is tall, its copy of the features begins at `starts[2, h]`.
+
+Array = NDArray[Any]
+
+
+@kernel()
+def solve_blocks(
+    first: int,
+    stop: int,
+    targets: Floats,
+    importance: Floats,
+    strength: float,
+    order: Array,
+    starts: Array,
+    factors: Floats,
+    copies: Array,
+    weights: Floats,
+    out: Floats,
+) -> None:
+    """For blocks `first:stop`, write `(K + diag(strength / importance))^-1 targets` to `out`.
+
+    K is the Gram matrix of the rows. A tall block leaves its weights in its row of `weights`.
+    """
+    width = weights.shape[1]
+    for h in range(first, stop):
+        rows, vector = order[starts[0, h] : starts[0, h + 1]], weights[h]
+        factor, copy = factors[starts[1, h] :], copies[starts[2, h] :]
+        if len(rows) <= width:
+            for i in range(len(rows)):
+                vector[i] = targets[rows[i]]
+            _substitute(factor, vector, len(rows))
+            for i in range(len(rows)):
+                out[rows[i]] = vector[i]
+        else:
+            for i in range(len(rows)):
+                out[rows[i]] = importance[rows[i]] * targets[rows[i]]
+            _sum_rows(copy, rows, out, vector)
+            _substitute(factor, vector, width)
+            _subtract_fits(copy, rows, importance, vector, out)
+            for i in range(len(rows)):
+                out[rows[i]] /= strength
+
+
+@kernel()
+def block_energy(
+    slope: Floats, order: Array, starts: Array, grams: Floats, copies: Array, vector: Floats
+) -> float:
+    """Return `slope' K slope`. `vector` is scratch, as long as a block is wide."""
+    energy = 0.0
+    for h in range(starts.shape[1] - 1):
+        rows = order[starts[0, h] : starts[0, h + 1]]
+        if len(rows) <= len(vector):
+            for i in range(len(rows)):
+                vector[i] = slope[rows[i]]
+            for i in range(len(rows)):
+                row = starts[1, h] + i * len(rows)
+                energy += vector[i] * (2 * _dot(grams, row, vector, i) + grams[row + i] * vector[i])
+        else:
+            _sum_rows(copies[starts[2, h] :], rows, slope, vector)
+            for entry in vector:
+                energy += entry * entry
+    return energy
+
+
+@kernel(inner=True, reorder_sums=True)
+def _dot(matrix: Array, start: int, vector: Floats, size: int) -> float:
+    total = 0.0
+    for j in range(np.uint64(size)):
+        total += matrix[np.uint64(start) + j] * vector[j]
+    return total
+
+
+@kernel(inner=True, reorder_sums=True)
+def _add_multiple(matrix: Array, start: int, multiple: float, vector: Floats, size: int) -> None:
+    for j in range(np.uint64(size)):
+        vector[j] += multiple * matrix[np.uint64(start) + j]
+
+
+@kernel(inner=True, reorder_sums=True)
+def _sum_rows(copy: Array, rows: Array, multiples: Floats, vector: Floats) -> None:
+    """Four rows at a time, which share the loads and stores of `vector`."""
+    width, odd = len(vector), len(rows) % 4
+    for j in range(width):
+        vector[j] = 0.0
+    for i in range(odd):
+        _add_multiple(copy, i * width, multiples[rows[i]], vector, width)
+    for i in range(odd, len(rows), 4):
+        a, b = multiples[rows[i]], multiples[rows[i + 1]]
+        c, d = multiples[rows[i + 2]], multiples[rows[i + 3]]
+        p, q, r, s = _four_rows(copy, i, width)
+        for j in range(width):
+            vector[j] += a * p[j] + b * q[j] + c * r[j] + d * s[j]
+
+
+@kernel(inner=True, reorder_sums=True)
+def _subtract_fits(
+    copy: Array, rows: Array, importance: Floats, vector: Floats, out: Floats
+) -> None:
+    """Backwards, to begin with the rows that `_sum_rows` has left in the cache."""
+    width, odd = len(vector), len(rows) % 4
+    for i in range(len(rows) - 4, odd - 1, -4):
+        p, q, r, s = _four_rows(copy, i, width)
+        a = b = c = d = 0.0
+        for j in range(width):
+            a, b = a + p[j] * vector[j], b + q[j] * vector[j]
+            c, d = c + r[j] * vector[j], d + s[j] * vector[j]
+        for k, fit in enumerate((a, b, c, d)):
+            out[rows[i + k]] -= importance[rows[i + k]] * fit
+    for i in range(odd):
+        out[rows[i]] -= importance[rows[i]] * _dot(copy, i * width, vector, width)
+
+
+@kernel(inner=True)
+def _four_rows(copy: Array, first: int, width: int) -> tuple[Array, Array, Array, Array]:
+    start = first * width
+    return copy[start:], copy[start + width :], copy[start + 2 * width :], copy[start + 3 * width :]
+
+
+@kernel(inner=True)
+def _substitute(factor: Floats, vector: Floats, size: int) -> None:
+    """Solve `L L' x = vector` in place."""
+    for i in range(size):
+        vector[i] = (vector[i] - _dot(factor, i * size, vector, i)) / factor[i * size + i]
+    for i in range(size - 1, -1, -1):
+        vector[i] /= factor[i * size + i]
+        _add_multiple(factor, i * size, -vector[i], vector, i)
+
+
+# Gram matrices and Cholesky factors, in the lower triangles of row-major squares.
+#
+# BLAS shares even small matrices out among threads that wait by spinning. On a busy machine that
+# was measured to take thirty times as long, so only large matrices go to BLAS.
+
+# From about here, BLAS's use of the cache makes it several times faster than these kernels.
+_LARGEST_OWN = 768
+# Rows are multiplied in pieces of this length, so that all pieces stay in the cache.
+PIECE = 256
+# A plain 0 would compile the callee once more, for that literal.
+_ZERO: Any = np.int64(0)
+
+
+def add_gram(matrix: Floats, gram: Floats) -> None:
+    """Add `matrix @ matrix.T` to `gram`."""
+    if len(gram) <= _LARGEST_OWN:
+        _add_gram(matrix, gram)
+        return
+    from scipy.linalg.blas import dsyrk
+
+    dsyrk(1.0, matrix.T, beta=1.0, c=gram.T, trans=1, overwrite_c=True)
+
+
+def factorize(gram: Floats, diagonal: Floats, factor: Floats) -> None:
+    """Write the factor of `gram + diag(diagonal)`, or raise LinAlgError."""
+    if len(gram) <= _LARGEST_OWN:
+        is_definite = _factorize(gram, diagonal, factor)
+    else:
+        from scipy.linalg.lapack import dpotrf
+
+        factor[:] = gram
+        np.fill_diagonal(factor, gram.diagonal() + diagonal)
+        is_definite = not dpotrf(factor.T, overwrite_a=True, clean=False)[1]
+    if not is_definite:
+        raise np.linalg.LinAlgError("a system is not positive definite in float64")
+
+
+def solve(factor: Floats, columns: Floats) -> Floats:
+    """Return `(factor @ factor.T)^-1 @ columns`."""
+    solved = np.array(columns, np.float64, order="C")
+    _substitute_panel(factor, solved)
+    return solved
+
+
+@kernel(reorder_sums=True)
+def _substitute_panel(factor: Floats, columns: Floats) -> None:
+    size, count = columns.shape
+    for step in range(2 * size):
+        is_forward = step < size
+        i = step if is_forward else 2 * size - 1 - step
+        row = columns[i]
+        for j in range(i) if is_forward else range(i + 1, size):
+            entry, known = factor[max(i, j), min(i, j)], columns[j]
+            for k in range(count):
+                row[k] -= entry * known[k]
+        inverse = 1 / factor[i, i]
+        for k in range(count):
+            row[k] *= inverse
+
+
+@kernel()
+def _add_gram(matrix: Floats, gram: Floats) -> None:
+    size, length = matrix.shape
+    n_pieces = max(1, length // PIECE)
+    for piece in range(n_pieces):
+        start, stop = length * piece // n_pieces, length * (piece + 1) // n_pieces
+        for i in range(0, size, 4):
+            for j in range(0, min(i + 4, size), 2):
+                _add_tile(matrix, i, j, start, stop, 1.0, gram)
+
+
+@kernel()
+def _factorize(gram: Floats, diagonal: Floats, factor: Floats) -> bool:
+    size = len(gram)
+    for i in range(0, size, 4):
+        stop = min(i + 4, size)
+        for row in range(i, stop):
+            for column in range(np.uint64(row + 1)):
+                factor[row, column] = gram[row, column]
+            factor[row, row] += diagonal[row]
+        for j in range(0, stop, 2):
+            _add_tile(factor, i, j, _ZERO, j, -1.0, factor)
+            for column in range(j, min(j + 2, stop)):
+                for row in range(max(i, column), stop):
+                    entry = factor[row, column]
+                    if column > j:
+                        entry -= factor[row, j] * factor[column, j]
+                    if row > column:
+                        factor[row, column] = entry / factor[column, column]
+                    elif 0 < entry < np.inf:
+                        factor[row, row] = np.sqrt(entry)
+                    else:
+                        return False
+    return True
+
+
+@kernel(inner=True, reorder_sums=True)
+def _add_tile(
+    matrix: Floats, i: int, j: int, start: int, stop: int, sign: float, out: Floats
+) -> None:
+    """Add the products of four rows from i with two from j, whose eight sums fit the registers."""
+    last = len(matrix) - 1
+    p, q = matrix[i], matrix[min(i + 1, last)]
+    r, s = matrix[min(i + 2, last)], matrix[min(i + 3, last)]
+    u, v = matrix[j], matrix[min(j + 1, last)]
+    pu = qu = ru = su = pv = qv = rv = sv = 0.0
+    for k in range(np.uint64(start), np.uint64(stop)):
+        pu, qu, ru, su = pu + p[k] * u[k], qu + q[k] * u[k], ru + r[k] * u[k], su + s[k] * u[k]
+        pv, qv, rv, sv = pv + p[k] * v[k], qv + q[k] * v[k], rv + r[k] * v[k], sv + s[k] * v[k]
+    for place, (with_u, with_v) in enumerate(((pu, pv), (qu, qv), (ru, rv), (su, sv))):
+        if j <= i + place <= last:
+            out[np.uint64(i + place), np.uint64(j)] += sign * with_u
+            if j < i + place:
+                out[np.uint64(i + place), np.uint64(j + 1)] += sign * with_v
+
 
 # Reading or factoring an entry takes about as long as this many products, for `Threads`.
 _WORK_PER_ENTRY = 8
@@ -97,7 +344,7 @@ class BlockRidge:
 
     def energy(self, slope: Floats) -> float:
         shared = _products(self._border[1:], slope)
-        return dot(shared, shared) + kernels.block_energy(
+        return dot(shared, shared) + block_energy(
             slope, self._order, self._starts, self._grams, self._copies, self._vectors[0]
         )
 
@@ -135,16 +382,14 @@ class BlockRidge:
 
     def _read(self, block: _Block) -> None:
         if block.copy is None:
-            cholesky.add_gram(self._read_rows(block.rows, block.largest), block.gram)
+            add_gram(self._read_rows(block.rows, block.largest), block.gram)
             return
-        for start in range(0, len(block.rows), cholesky.PIECE):
-            rows, copy = (
-                array[start : start + cholesky.PIECE] for array in (block.rows, block.copy)
-            )
+        for start in range(0, len(block.rows), PIECE):
+            rows, copy = (array[start : start + PIECE] for array in (block.rows, block.copy))
             copy[:] = self._read_rows(rows, block.largest)
             # From the rounded copy, so that a fit is exact for features that are slightly off.
             columns = np.multiply(copy.T, np.sqrt(self._importance[rows]), order="C")
-            cholesky.add_gram(columns, block.gram)
+            add_gram(columns, block.gram)
 
     def _read_rows(self, rows: Codes, largest: Floats) -> Floats:
         matrix = self._design.dense_block(rows)
@@ -156,7 +401,7 @@ class BlockRidge:
     def _factorize(self, block: _Block) -> None:
         is_wide = block.copy is None
         diagonal = self._slack[block.rows] if is_wide else np.full(len(block.gram), self._strength)
-        cholesky.factorize(block.gram, diagonal, block.factor)
+        factorize(block.gram, diagonal, block.factor)
         if self._design.n_shared:
             self._solved_border[1:, block.rows] = self._solve_shared(block)
 
@@ -165,7 +410,7 @@ class BlockRidge:
         multipliers = np.zeros(len(targets))
 
         def task(first: int, stop: int) -> None:
-            kernels.solve_blocks(
+            solve_blocks(
                 first, stop, targets, self._importance, self._strength, self._order, self._starts,
                 self._factors, self._copies, self._vectors, multipliers,
             )  # fmt: skip
@@ -176,8 +421,8 @@ class BlockRidge:
     def _solve_shared(self, block: _Block) -> Floats:
         """`_solve` for all shared columns at once, which are also the block's first columns."""
         if block.copy is None:
-            return cholesky.solve(block.factor, self._border[1:, block.rows].T).T
-        solved = cholesky.solve(block.factor, block.copy.T)[: self._design.n_shared]
+            return solve(block.factor, self._border[1:, block.rows].T).T
+        solved = solve(block.factor, block.copy.T)[: self._design.n_shared]
         return solved * self._importance[block.rows]
 
 

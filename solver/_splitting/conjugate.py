@@ -7,11 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
-from solver._base.checks import Floats
-from solver._optimize.serial import dot
+from solver._base.arrays import Floats
+from solver._optimize.oracle import dot
 from solver._risk.features import SparseFeatures
 from solver._risk.layout import Layout
-from solver._splitting.design import Design
+from solver._splitting.ridge import Design
 
 # Bounds the time of one fit, and so the wait for the limits.
 _MOST_STEPS = 50

@@ -9,15 +9,131 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
+from solver._optimize.oracle import dot, mix
 from solver._optimize.regularizer import Regularizer
-from solver._optimize.serial import dot
 from solver._risk.oracle import SeleOracle
-from solver._splitting.anderson import Anderson
-from solver._splitting.design import Design
 from solver._splitting.prox import Pairs
-from solver._splitting.ridge import Ridge
-from solver._splitting.schedule import Estimate, Schedule
+from solver._splitting.ridge import Design, Ridge
+
+# Near the optimum the iterates spiral, and each turn that is removed takes two past moves.
+_MEMORY = 12
+# Keeps the least-squares problem solvable when past moves are alike.
+_RIDGE = 1e-10
+# While the iterates drift, moves hardly change, and cancelling them would take a wild leap.
+_CAUTION = 1e-3
+# An extrapolation is undone if it lengthens the next move by more than this factor.
+_MOST_GROWTH = 2.0
+
+
+class Anderson:
+    """Mixes recent iterates so that their moves cancel, in the norm with the weights `metric`."""
+
+    def __init__(self, metric: Floats) -> None:
+        self._roots = np.sqrt(metric)
+        self._move_changes, self._end_changes = np.zeros((2, _MEMORY, len(metric)))
+        self._gram = np.empty((_MEMORY, _MEMORY))
+        self._forget()
+
+    def _forget(self) -> None:
+        self._n_changes = 0
+        self._last: tuple[Floats, Floats, float] | None = None
+
+    def next_point(self, point: Floats, move: Floats) -> Floats:
+        end, move = point + move, move * self._roots
+        length = math.sqrt(dot(move, move))
+        last, self._last = self._last, (end, move, length)
+        if last is None:
+            return end
+        last_end, last_move, last_length = last
+        if self._n_changes and not length <= _MOST_GROWTH * last_length:
+            self._forget()
+            return last_end
+        row, self._n_changes = self._n_changes % _MEMORY, self._n_changes + 1
+        np.subtract(move, last_move, out=self._move_changes[row])
+        np.subtract(end, last_end, out=self._end_changes[row])
+        size = min(self._n_changes, _MEMORY)
+        gram = self._gram[:size, :size]
+        gram[row] = gram[:, row] = self._overlaps(self._move_changes[row], size)
+        gram[row, row] += _RIDGE * gram[row, row] + _CAUTION * length**2
+        shares = np.asarray(np.linalg.solve(gram, self._overlaps(move, size)), np.float64)
+        return np.subtract(end, mix(shares, self._end_changes))
+
+    def _overlaps(self, vector: Floats, size: int) -> Floats:
+        """Of at least two rows, since BLAS would share out a single long one among threads."""
+        return mix(vector, self._move_changes[: max(size, 2)].T)[:size]
+
+
+# The first rho is this over the root of the hardness, within these limits. Steering mends the rest.
+_RHO_AT_UNIT_HARDNESS, _HARDNESS_RANGE = 2.45, (20.0, 6e6)
+# A large rho favours the objective and a small one the bound. It is steered, by this power of the
+# mismatch, towards a gap whose loss part is this many times its regularizer part.
+_GENTLENESS, _BALANCE = 0.25, 6.0
+# The regularizer part has spikes, so the least of this many recent ones counts.
+_CALM = 2
+# A smaller change of rho does not pay for its factorization, and a larger one overshoots.
+_LEAST_CHANGE, _MOST_CHANGE = 1.7, 10.0
+# Each change makes rho last this much longer, or a restless rho would keep the gap from closing.
+_FIRST_LIFETIME, _LIFETIME_GROWTH = 10, 1.2
+# An estimate costs about an iteration. The easiest problems are solved after the first run.
+_FIRST_RUN, _LONGEST_RUN = 4, 10
+
+
+class Estimate(NamedTuple):
+    """The objective and the bound that the real features should confirm."""
+
+    objective: float
+    bound: float
+    """The best so far at this C, since a few huge rows or columns can make it jump about."""
+    loss_part: float
+    """How far the last plane lies below the risk at the scores."""
+    regularizer_part: float
+    """How far the weights are from minimizing the regularizer plus that plane."""
+
+    @property
+    def gap(self) -> float:
+        return self.objective - self.bound
+
+
+def first_rho(hardness: float) -> float:
+    least, most = _HARDNESS_RANGE
+    return _RHO_AT_UNIT_HARDNESS / math.sqrt(min(max(least, hardness), most))
+
+
+class Schedule:
+    """For one C: the length of the next run of iterations, and the factor for rho before it."""
+
+    def __init__(self) -> None:
+        self.next_run, self.rho_factor = _FIRST_RUN, 1.0
+        self._last_count, self._last_gap = 0, 1.0
+        self._regularizer_parts: list[float] = []
+        self._lifetime = self._rho_is_due = float(_FIRST_LIFETIME)
+
+    def review(self, n_iterations: int, estimate: Estimate, wanted_gap: float) -> None:
+        """Take in an estimate, made after `n_iterations` in all."""
+        is_due = n_iterations >= self._rho_is_due
+        self._regularizer_parts.append(estimate.regularizer_part)
+        calmest = min(self._regularizer_parts[-_CALM:])
+        self.rho_factor = _balancing_factor(estimate.loss_part, calmest) if is_due else 1.0
+        if self.rho_factor != 1:
+            self._rho_is_due = n_iterations + int(self._lifetime)
+            self._lifetime *= _LIFETIME_GROWTH
+        run = self._rho_is_due - n_iterations if self._rho_is_due > n_iterations else _LONGEST_RUN
+        if 0 < wanted_gap < estimate.gap < self._last_gap:
+            rate = math.log1p((self._last_gap - estimate.gap) / estimate.gap)
+            left = (n_iterations - self._last_count) * math.log(estimate.gap / wanted_gap) / rate
+            run = min(run, left)
+        self.next_run = max(1, math.ceil(min(run, _LONGEST_RUN)))
+        self._last_count, self._last_gap = n_iterations, estimate.gap
+
+
+def _balancing_factor(loss_part: float, regularizer_part: float) -> float:
+    if not (regularizer_part > 0 and loss_part > 0):
+        return 1.0
+    factor: float = (loss_part / (_BALANCE * regularizer_part)) ** _GENTLENESS
+    is_small = 1 / _LEAST_CHANGE < factor < _LEAST_CHANGE
+    return 1.0 if is_small else min(max(factor, 1 / _MOST_CHANGE), _MOST_CHANGE)
+
 
 # Any value below 2 converges. From 1.5 to 1.85 the iterations differ by a tenth at most.
 RELAXATION = 1.7

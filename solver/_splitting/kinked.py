@@ -6,11 +6,9 @@ The copy is the answer, so its zeros and its bounds are exact.
 
 import numpy as np
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._optimize.regularizer import Regularizer
-from solver._splitting.anderson import Anderson
-from solver._splitting.iteration import RELAXATION, Iteration
-from solver._splitting.schedule import Estimate
+from solver._splitting.iteration import RELAXATION, Anderson, Estimate, Iteration
 
 # A weak coupling suits few held weights, and a strong one many. It grows, at most this often and
 # this far, while the copy's distance from the regression is most of the gap.

@@ -6,21 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from solver._base.checks import Floats
-from solver._optimize.certificate import Certificate
-from solver._optimize.loop import Step
-from solver._optimize.oracle import Plane
-from solver._optimize.point import CutPoint, Point
-from solver._optimize.serial import dot
-from solver._optimize.termination import Termination
+from solver._base.arrays import Floats
+from solver._optimize.certificate import Certificate, CutPoint, Point
+from solver._optimize.loop import Step, Termination
+from solver._optimize.oracle import Plane, dot
 from solver._risk.oracle import SeleOracle
 from solver._splitting.blocks import BlockRidge
 from solver._splitting.conjugate import ConjugateRidge
-from solver._splitting.design import Design
-from solver._splitting.iteration import Iteration
+from solver._splitting.iteration import Iteration, first_rho
 from solver._splitting.kinked import KinkedIteration
 from solver._splitting.prox import Pairs
-from solver._splitting.schedule import first_rho
+from solver._splitting.ridge import Design
 from solver._splitting.shape import Shape
 
 # Features rounded to float32 move the objective by about a tenth of this.

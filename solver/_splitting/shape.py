@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
+from solver._optimize.oracle import dot
 from solver._optimize.regularizer import KinkedRegularizer, Regularizer
-from solver._optimize.serial import dot
 from solver._risk.oracle import SeleOracle
-from solver._risk.rows import typical_rows
+from solver._risk.pairs import typical_rows
 
 # Dense features get conjugate gradients if their blocks would take more memory than this.
 MOST_BYTES = 2**30

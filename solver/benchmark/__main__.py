@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from solver._optimize.settings import MethodName
+from solver._optimize.loop import MethodName
 from solver.benchmark._compare import BACK_ENDS, CAP, TOL, compare
 from solver.benchmark._generated import correlated_gaussians
 from solver.benchmark._npz import OPTIONAL, read_problem

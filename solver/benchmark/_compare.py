@@ -12,10 +12,9 @@ import numpy as np
 
 import solver
 from solver._api.arguments import Bounds, PerColumn
-from solver._base.checks import as_integer, as_number
-from solver._base.matrix import is_dask
-from solver._base.types import LabelsLike, MatrixLike, Seed, VectorLike
-from solver._optimize.settings import MAX_ITER, Callback, MethodName
+from solver._base.arrays import LabelsLike, MatrixLike, Seed, VectorLike, as_integer, as_number
+from solver._base.tables import is_dask
+from solver._optimize.loop import MAX_ITER, Callback, MethodName
 from solver.benchmark._comparison import Comparison, describe_time
 from solver.benchmark._contestants import OURS, Attempt, require_suitable, run_cvxpy, run_solve
 from solver.benchmark._instance import Instance

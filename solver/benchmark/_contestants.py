@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import solver
-from solver._api.reference_model import MOST_PAIRS
+from solver._api.reference import MOST_PAIRS
 from solver.benchmark._instance import Instance
 from solver.benchmark._timing import measure
 from solver.benchmark._worker import CappedError, Worker, capped_at

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 
 _CORRELATION = 0.9
 _CHUNK_ROWS = 50_000

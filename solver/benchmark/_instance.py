@@ -8,11 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from solver._base.checks import Floats, as_array, as_vector
+from solver._base.arrays import Floats, Seed, as_array, as_stream, as_vector
 from solver._base.labels import Codes, encode_labels
-from solver._base.matrix import Matrix, as_matrix, is_dask, is_sparse
-from solver._base.seeds import as_stream
-from solver._base.types import Seed
+from solver._base.tables import Matrix, as_matrix, is_dask, is_sparse
 
 _PER_ROW = ("losses", "sample_weight", "offset", "predictions", "parts")
 # Larger blocks need fewer steps of Python, and more memory for their float64 copy.

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from solver._base.checks import Floats
-from solver._base.matrix import is_sparse
+from solver._base.arrays import Floats
+from solver._base.tables import is_sparse
 from solver.benchmark._instance import Instance
 
 _EPSILON = float(np.finfo(np.float64).eps)

@@ -1,6 +1,6 @@
 """Estimators that abstain, in the conventions of scikit-learn (extra `sklearn`)."""
 
-from solver._base.extras import needs_extra
+from solver._base.errors import needs_extra
 
 with needs_extra("sklearn", "solver.estimators"):
     from solver.estimators._choosing_score import FallbackWarning

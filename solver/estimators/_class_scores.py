@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax
 from sklearn.multiclass import OneVsRestClassifier
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats, without_tensors
 from solver._base.errors import RowValueError
 from solver._base.labels import Codes
-from solver._base.tensors import without_tensors
 from solver.estimators._rows import take_rows
 
 # Below this, the other classes' probability may have been rounded off in float32.

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from solver._base.checks import Floats
-from solver._base.types import Seed
+from solver._base.arrays import Floats, Seed
 from solver.estimators._fitting import is_frozen
 from solver.estimators._selective import SelectiveEstimator
 from solver.estimators._tasks import Classification, Task

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from solver._base.checks import REAL_TYPES, Floats, as_array, is_missing
+from solver._base.arrays import REAL_TYPES, Floats, as_array, is_missing
 from solver._base.errors import RowTypeError, RowValueError
 from solver._base.tables import Column, Table, holds_lists, is_list
 

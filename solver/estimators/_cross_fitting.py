@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import has_fit_parameter
 
-from solver._base.checks import as_integer
+from solver._base.arrays import as_integer
 from solver._base.errors import warn
 from solver._base.labels import Codes
 from solver._learning.folds import Split, folds

@@ -16,7 +16,7 @@ from sklearn import config_context
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
-from solver._base.checks import Floats, is_missing
+from solver._base.arrays import Floats, is_missing
 from solver._base.errors import describe_column, warn
 from solver._base.tables import Column, Table
 from solver.estimators._columns import (

@@ -16,7 +16,7 @@ from sklearn import config_context
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 from sklearn.utils.parallel import Parallel, delayed
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._base.jit import kernel
 from solver._base.labels import Codes
 from solver._learning.folds import fold_numbers

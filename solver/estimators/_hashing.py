@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from solver._base.checks import is_missing
+from solver._base.arrays import is_missing
 from solver.estimators._columns import (
     as_floats,
     columns_of,

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.metadata_routing import WARN
 
-from solver._base.checks import Floats, as_weights
+from solver._base.arrays import Floats, LabelsLike, VectorLike, as_weights
 from solver._base.labels import Codes, encode_labels
-from solver._base.types import LabelsLike, VectorLike
 from solver._learning.folds import RowIndices
 from solver.estimators._rows import take_rows
 from solver.estimators._sample import take_if_given

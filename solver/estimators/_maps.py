@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver.estimators._features import with_array_output
 from solver.estimators._opinions import Opinions
 from solver.estimators._outputs import Outputs

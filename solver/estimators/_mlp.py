@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from solver import Solution
-from solver._base.checks import Floats
-from solver._base.extras import needs_extra
+from solver._base.arrays import Floats
+from solver._base.errors import needs_extra
 from solver._base.labels import Codes
 from solver._learning.choosing_c import RankingRows, choose_C, fit_at_C
 from solver._learning.folds import RowIndices, Split, fold_numbers

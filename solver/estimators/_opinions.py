@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._learning.folds import folds
 from solver._learning.progress import track
 from solver.estimators._features import side_by_side

@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.neighbors import RadiusNeighborsRegressor
 from sklearn.pipeline import Pipeline
 
-from solver._base.checks import Floats, as_column, as_vector
+from solver._base.arrays import Floats, as_column, as_vector
 from solver._base.labels import Codes
 from solver.estimators._class_scores import ClassScores
 from solver.estimators._rows import count_rows

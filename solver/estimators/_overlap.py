@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import binom, rankdata
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._base.labels import encode_labels
 from solver.estimators._hashing import Hashes, row_hashes, text_hashes
 from solver.estimators._labelled import LabelledRows

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._learning.folds import RowIndices
 from solver.estimators._rows import take_rows
 from solver.estimators._sample import Sample

@@ -6,10 +6,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from solver._base.checks import Floats, as_losses, as_vector
+from solver._base.arrays import Floats, LabelsLike, Seed, VectorLike, as_losses, as_vector
 from solver._base.errors import warn
 from solver._base.labels import Codes, encode_labels, lookup_labels, real_valued_complaint
-from solver._base.types import LabelsLike, Seed, VectorLike
 from solver._learning.signals import doubt_from_probability
 from solver.estimators._choosing_score import fit_score
 from solver.estimators._labelled import FIT_REQUESTS, LabelledRows
@@ -19,7 +18,7 @@ from solver.estimators._sample import Sample, ScoreOptions
 from solver.estimators._tasks import Regression
 from solver.estimators._types import Inputs
 from solver.selective import aurc
-from solver.selective._shortfall import looks_reversed
+from solver.selective._certifying import looks_reversed
 
 # With metadata routing enabled, a search hands the log's columns on without being asked to.
 LOG_REQUESTS: dict[str, bool | str] = {"predictions": True, "certainty": True}

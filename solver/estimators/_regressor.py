@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 
-from solver._base.types import Seed
+from solver._base.arrays import Seed
 from solver.estimators._selective import SelectiveEstimator
 from solver.estimators._tasks import Regression, Task
 from solver.estimators._types import CrossValidation, LossFunction, Model

@@ -13,10 +13,16 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import validate_data
 
-from solver._base.checks import Floats, as_array
+from solver._base.arrays import (
+    Floats,
+    as_array,
+    first_tensor,
+    is_narrow,
+    map_tensors,
+    without_tensors,
+)
 from solver._base.errors import RowError, renumbered
 from solver._base.tables import Table, check_names
-from solver._base.tensors import first_tensor, is_narrow, map_tensors, without_tensors
 
 T = TypeVar("T")
 

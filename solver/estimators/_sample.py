@@ -8,10 +8,8 @@ from joblib import effective_n_jobs
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
-from solver._base.checks import Floats, as_integer, as_number
+from solver._base.arrays import Floats, Seed, as_generator, as_integer, as_number
 from solver._base.labels import Codes
-from solver._base.seeds import as_generator
-from solver._base.types import Seed
 from solver._learning.folds import RowIndices
 from solver.estimators._outputs import Outputs
 from solver.estimators._rows import take_rows

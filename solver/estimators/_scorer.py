@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from solver._base.types import LabelsLike, VectorLike
+from solver._base.arrays import LabelsLike, VectorLike
 from solver.estimators._outputs import last_step
 from solver.estimators._ranker import LOG_REQUESTS, UncertaintyRanker
 from solver.estimators._selective import SelectiveEstimator

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._base.labels import Codes
 from solver._learning.choosing_c import WIDE_GRID, RankingRows, choose_C, fit_at_C
 from solver._learning.folds import Split

@@ -10,9 +10,8 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from solver._base.checks import Floats, as_number
+from solver._base.arrays import Floats, LabelsLike, Seed, VectorLike, as_number
 from solver._base.errors import warn
-from solver._base.types import LabelsLike, Seed, VectorLike
 from solver.estimators._cross_fitting import checked_cv
 from solver.estimators._fitting import Fit, Plan, is_frozen, observe
 from solver.estimators._labelled import FIT_REQUESTS, LabelledRows

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import rankdata
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._base.labels import Codes
 from solver.estimators._opinions import fullest_columns
 from solver.estimators._sample import Sample

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._base.labels import Codes
 from solver._learning.folds import Split, folds
 from solver.estimators._sample import Sample

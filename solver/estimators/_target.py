@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from solver._base.checks import Floats, as_number
+from solver._base.arrays import Floats, as_number
 from solver._learning.folds import RowIndices
 from solver._learning.spending import Verdict, certify_wider
 from solver.estimators._labelled import LabelledRows
 from solver.estimators._sample import Sample
 from solver.estimators._tasks import Task
 from solver.selective import Rule, rule_for_cost, rule_for_coverage, rule_for_risk
-from solver.selective._ties import snap_to_threshold
+from solver.selective._certifying import snap_to_threshold
 
 ACCEPT_ALL = Rule(math.inf, 1.0)
 

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
-from solver._base.checks import Floats, as_array, as_losses, as_real, as_vector
+from solver._base.arrays import Floats, as_array, as_losses, as_real, as_vector, without_tensors
 from solver._base.labels import Codes, encode_labels, lookup_labels
-from solver._base.tensors import without_tensors
 from solver.estimators._models import (
     PROBABILITIES_FOR_LABELS,
     fit_clone,

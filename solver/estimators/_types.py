@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
-from solver._base.types import MatrixLike, Shaped, SupportsArray, VectorLike
+from solver._base.arrays import MatrixLike, Shaped, SupportsArray, VectorLike
 
 
 class Model(Protocol):

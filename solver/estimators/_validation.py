@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import xlogy
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver.estimators._sample import Sample
 from solver.estimators._splits import count_errors
 from solver.selective import aurc

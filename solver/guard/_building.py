@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from solver._base.arrays import as_generator
 from solver._base.errors import warn
 from solver._base.labels import encode_labels
-from solver._base.seeds import as_generator
 from solver._learning.spending import attempt_for_risk, coverage_of
 from solver.guard._fitting import Fitting, Outcome
 from solver.guard._log import Log, Schema, read_first_log, read_segments
@@ -20,7 +20,7 @@ from solver.guard._target import Target
 from solver.guard._teaching import Labelled, store_examples
 from solver.guard._truth import Examples, read_examples, read_truth
 from solver.selective import Rule, VoidGuaranteeWarning, risk_at_coverage
-from solver.selective._shortfall import looks_reversed
+from solver.selective._certifying import looks_reversed
 
 # Real traffic repeats some of the examples. Beyond this share, they are the labelled rows.
 _SUSPICIOUS_COPIES = 0.1

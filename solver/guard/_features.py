@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats, as_array, as_real, is_missing
+from solver._base.arrays import Floats, as_array, as_real, is_missing
 from solver._base.errors import Names, describe_column, non_finite_error, warn
-from solver._base.matrix import is_sparse
-from solver._base.tables import Column, Table, holds_lists, stack_lists
+from solver._base.tables import Column, Table, holds_lists, is_sparse, stack_lists
 from solver._learning.folds import RowIndices
 
 # A rarer category, or a longer list of them, adds more noise to a score than it explains.

@@ -21,7 +21,7 @@ from solver.guard._features import Encoding
 from solver.guard._log import Input, Schema
 from solver.guard._summary import Summary
 from solver.selective import Rule, RuleSet
-from solver.selective._rule_set import from_json
+from solver.selective._rule import from_json
 
 _FORMAT, _VERSION = "sele-solver/guard", 1
 _MAX_BYTES = 2**30

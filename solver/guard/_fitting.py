@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._learning import spending
 from solver._learning.folds import RowIndices, Split
 from solver.guard._log import Schema

@@ -7,16 +7,15 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats, LabelsLike, MatrixLike, Seed, VectorLike
 from solver._base.files import FilePath
-from solver._base.types import LabelsLike, MatrixLike, Seed, VectorLike
 from solver.guard import _file
 from solver.guard._log import Log, Schema, named_inputs, read_segments
 from solver.guard._scores import Score
 from solver.guard._summary import Summary
 from solver.guard._truth import read_partial_truth
 from solver.selective import Audit, Rule, RuleSet, audit
-from solver.selective._underflow import allows_underflow
+from solver.selective._ranking import allows_underflow
 
 _PARTS = ("schema", "score", "rule", "by_prediction", "summary")
 

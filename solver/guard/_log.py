@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats, as_vector
+from solver._base.arrays import Floats, as_vector
 from solver._base.errors import Names
 from solver._base.labels import as_label_column, encode_labels
-from solver._base.matrix import require_finite
-from solver._base.tables import check_names, column_names
+from solver._base.tables import check_names, column_names, require_finite
 from solver._learning.folds import RowIndices
 from solver._learning.neighbours import MAX_COLUMNS
 from solver.guard._features import Features

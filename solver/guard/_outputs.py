@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats, as_array
+from solver._base.arrays import Floats, as_array
 from solver._base.errors import RowValueError, non_finite_error, warn
-from solver._base.matrix import as_matrix, is_sparse
-from solver._base.tables import Table, holds_lists
+from solver._base.tables import Table, as_matrix, holds_lists, is_sparse
 from solver._learning.signals import Opinion, opinion_from_logits, opinion_from_probabilities
 
 _ENTRIES_PER_BLOCK = 2**20

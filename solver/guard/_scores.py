@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._base.labels import Codes, lookup_labels
 from solver._learning.neighbours import Neighbours
 from solver._learning.signals import doubt_from_probability, rounded

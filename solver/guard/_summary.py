@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import dataclass
 
 from solver.selective import Rule, RuleSet
-from solver.selective._text import exact_percent, percent, risk_text
+from solver.selective._rule import exact_percent, percent, risk_text
 
 #: A note that starts with this is printed before the promise that it puts in doubt.
 CAUTION = "Caution:"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from solver._base.checks import Floats, as_number
+from solver._base.arrays import Floats, as_number
 from solver._base.labels import Codes
 from solver._learning.spending import attempt_for_risk
 from solver.selective import Rule, RuleSet, rule_for_cost, rule_for_coverage

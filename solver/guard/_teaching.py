@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats
+from solver._base.arrays import Floats
 from solver._base.labels import Codes, encode_labels
 from solver._learning.choosing_c import RankingRows, fit_at_C
 from solver._learning.neighbours import store

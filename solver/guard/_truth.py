@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats, as_losses, as_vector, is_missing
+from solver._base.arrays import Floats, as_losses, as_vector, is_missing
 from solver._base.errors import warn
 from solver._base.labels import Codes, as_label_column, encode_labels, real_valued_complaint
 from solver._base.tables import check_names, column_names, holds_lists

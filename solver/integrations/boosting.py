@@ -13,13 +13,11 @@ from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from solver._base.checks import Floats, as_losses, as_vector, as_weights
+from solver._base.arrays import Floats, VectorLike, as_losses, as_vector, as_weights
 from solver._base.errors import RowValueError
 from solver._base.labels import Codes
 from solver._base.threads import Threads
-from solver._base.types import VectorLike
-from solver._risk.pairs import PairSweep
-from solver._risk.rows import Rows
+from solver._risk.pairs import PairSweep, Rows
 from solver.selective import aurc
 
 __all__ = ["lightgbm_aurc", "sele_objective", "xgboost_aurc"]

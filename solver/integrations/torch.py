@@ -6,7 +6,7 @@ waits for one.
 
 from contextlib import suppress
 
-from solver._base.extras import needs_extra
+from solver._base.errors import needs_extra
 
 with needs_extra("torch", "solver.integrations.torch"):
     import torch

@@ -3,7 +3,7 @@
 Each function draws on `ax`, or on a new figure, and returns the Axes.
 """
 
-from solver._base.extras import needs_extra
+from solver._base.errors import needs_extra
 
 with needs_extra("plot", "solver.plot"):
     from solver.plot._curves import risk_coverage

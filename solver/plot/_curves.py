@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from solver._base.checks import Floats, as_losses, as_number, as_weights
-from solver._base.types import VectorLike
+from solver._base.arrays import Floats, VectorLike, as_losses, as_number, as_weights
 from solver.plot._axes import add_legend, as_axes, draw_named, named
 from solver.selective import Rule, aurc, risk_coverage_curve
 

@@ -9,8 +9,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from solver.plot._axes import PLAIN_TEXT, add_legend, as_axes
 from solver.selective import Audit, RuleSet
-from solver.selective._certificate import is_rate
-from solver.selective._text import exact_percent, percent, risk_text
+from solver.selective._rule import exact_percent, is_rate, percent, risk_text
 
 # More lines than this cannot be read. Those with an alarm, and then the largest, are kept.
 _MAX_SEGMENTS = 100

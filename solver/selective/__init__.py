@@ -5,27 +5,29 @@ for any non-negative loss. Coverage is the accepted share of the rows, and selec
 their mean loss. The order of the rows matters only to audits and to random draws.
 """
 
-from solver.selective._audit import audit
-from solver.selective._audit_report import Audit
-from solver.selective._bayes import bayes_decision
+from solver.selective._audit import Audit, audit
 from solver.selective._budget import rows_needed
-from solver.selective._certificate import RiskCertificate
 from solver.selective._comparison import ScoreComparison, compare_scores
 from solver.selective._curves import (
     RiskCoverageCurve,
     augrc,
     aurc,
+    bayes_decision,
     coverage_at_risk,
     excess_aurc,
     order_loss,
     risk_at_coverage,
     risk_coverage_curve,
 )
-from solver.selective._rule import Rule
-from solver.selective._rule_set import RuleSet
+from solver.selective._rule import (
+    RiskCertificate,
+    Rule,
+    RuleSet,
+    UnmetTargetWarning,
+    VoidGuaranteeWarning,
+)
 from solver.selective._segments import rules_for_risk
 from solver.selective._targets import rule_for_cost, rule_for_coverage, rule_for_risk
-from solver.selective._warnings import UnmetTargetWarning, VoidGuaranteeWarning
 
 __all__ = [
     "Audit",

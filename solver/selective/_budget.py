@@ -11,11 +11,9 @@ import math
 
 import numpy as np
 
-from solver._base.checks import Floats, as_number
-from solver.selective._p_values import ERRORS, binomial_cdf
-from solver.selective._ranking import Counts
-from solver.selective._shares import plan_shares
-from solver.selective._underflow import allows_underflow
+from solver._base.arrays import Floats, as_number
+from solver.selective._p_values import ERRORS, binomial_cdf, plan_shares
+from solver.selective._ranking import Counts, allows_underflow
 
 _MAX_ROWS = 10**9
 # Sizes are tried in steps of this factor, and from below, as power does not rise evenly with them.

@@ -13,16 +13,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from solver._base.checks import Floats, as_losses, as_number
+from solver._base.arrays import (
+    Floats,
+    LabelsLike,
+    Seed,
+    VectorLike,
+    as_generator,
+    as_losses,
+    as_number,
+)
 from solver._base.labels import Codes, encode_labels, label_to_json
-from solver._base.seeds import as_generator
-from solver._base.types import LabelsLike, Seed, VectorLike
 from solver.selective import _special
 from solver.selective._curves import area_over_ties, aurc
-from solver.selective._groups import shares_of_group
-from solver.selective._ranking import as_scores
-from solver.selective._text import exact_percent, table
-from solver.selective._underflow import allows_underflow
+from solver.selective._ranking import allows_underflow, as_scores, shares_of_group
+from solver.selective._rule import exact_percent, table
 
 # The time is proportional to each of these three. With fewer resamples or bags, an interval's ends
 # would move by more than a few percent of its width from seed to seed.

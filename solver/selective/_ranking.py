@@ -1,14 +1,51 @@
 """Rows sorted by uncertainty, and the places where a threshold can cut them."""
 
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import ParamSpec, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats, as_losses, as_vector, as_weights
-from solver._base.types import VectorLike
+from solver._base.arrays import Floats, VectorLike, as_losses, as_vector, as_weights
+from solver._base.labels import Codes
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def allows_underflow(function: Callable[P, T]) -> Callable[P, T]:
+    """Decorate an entry point. With NumPy's own decorator, warnings would point into NumPy."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        with np.errstate(under="ignore"):
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+def one_row_per_group(codes: Codes, rng: np.random.Generator) -> Codes:
+    """Return the rising indices of one uniformly drawn row of each group."""
+    shuffled = rng.permutation(len(codes))
+    _, first_seen = np.unique(codes[shuffled], return_index=True)
+    return np.sort(shuffled[first_seen])
+
+
+def shares_of_group(codes: Codes) -> Floats:
+    """Return each row's weight when every group weighs 1."""
+    return 1 / np.bincount(codes)[codes]
+
+
+def rows_by_code(codes: Codes, n_codes: int) -> list[Codes]:
+    """Return the rising indices of each code's rows."""
+    ends = np.cumsum(np.bincount(codes, minlength=n_codes))
+    return np.split(np.argsort(codes, kind="stable"), ends[:-1])
+
 
 Counts = NDArray[np.intp]
 

@@ -1,21 +1,148 @@
-"""A threshold on the uncertainty, with randomized acceptance at the threshold."""
+"""Thresholds on the uncertainty, for all traffic or for each segment, and what they promise."""
 
 import math
 import numbers
-from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.checks import Floats, as_array, as_number
-from solver._base.json_file import FilePath, encode_float, read_document, write_document
-from solver._base.seeds import as_seed, as_stream
-from solver._base.types import Seed, VectorLike
-from solver.selective._certificate import RiskCertificate, certificate_from_json
+from solver._base.arrays import (
+    Floats,
+    LabelsLike,
+    Seed,
+    VectorLike,
+    as_array,
+    as_number,
+    as_seed,
+    as_stream,
+)
+from solver._base.files import FilePath, encode_float, read_document, write_document
+from solver._base.labels import encode_labels, label_from_json, label_to_json, lookup_labels
 from solver.selective._ranking import as_scores
 
-_FORMAT_VERSION = 2
+# A longer table would bury what follows it. `to_dict` has every line.
+_MAX_LINES = 40
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def exact_percent(share: float) -> str:
+    """Write a target in full, since a rounded one would claim more or less than was proved."""
+    return f"{100 * share:.14g}%"
+
+
+def risk_text(risk: float | None, is_rate: bool, *, exact: bool = False) -> str:
+    """Write a mean of losses in [0, 1] as a percentage, and any other as a number."""
+    if risk is None:
+        return "-"
+    if is_rate:
+        return exact_percent(risk) if exact else percent(risk)
+    return f"{risk:.14g}" if exact else f"{risk:.3g}"
+
+
+def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    """Align the first column to the left, and the others to the right."""
+    shown = [header, *lines[:_MAX_LINES]]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    text = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+        for name, *cells in shown
+    ]
+    if len(lines) > _MAX_LINES:
+        text.append(f"... and {len(lines) - _MAX_LINES:,} more")
+    return "\n".join(text)
+
+
+class UnmetTargetWarning(UserWarning):
+    """A target cannot be met on the given rows. The rule that was returned still works."""
+
+
+class VoidGuaranteeWarning(UserWarning):
+    """An assumption of a guarantee is plainly broken. The rule answers, but proves nothing."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RiskCertificate:
+    """The guarantee of a `Rule`, which is saved with it. ``str()`` states it in words.
+
+    With probability at least `confidence` over the sample, the rule rejects everything or has a
+    true selective risk of at most `risk`.
+
+    Parameters
+    ----------
+    risk, confidence : float
+        The target that was asked for.
+    n_rows : int
+        The rows that were tested. With groups there is one for each group.
+    n_accepted : int
+        How many of them the rule accepts.
+    observed_risk : float or None
+        Their mean loss, or None if there are none.
+    test : {"binomial", "betting"}
+        The exact test for two possible losses, or the one for any loss in a range.
+    min_loss, max_loss : float
+        The declared range of the losses.
+    grouped : bool
+        Whether the guarantee is for a random row of a new group.
+    level : float
+        The chance of a false pass that this rule's test was allowed. It is less than
+        ``1 - confidence`` if other segments or other scores were tested as well.
+    """
+
+    risk: float
+    confidence: float
+    n_rows: int
+    n_accepted: int
+    observed_risk: float | None
+    test: Literal["binomial", "betting"]
+    min_loss: float
+    max_loss: float
+    grouped: bool
+    level: float
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields as a dict that strict JSON can hold."""
+        return asdict(self)
+
+    def __str__(self) -> str:
+        target = f"{risk_text(self.risk, is_rate(self), exact=True)} with "
+        target += f"{exact_percent(self.confidence)} confidence"
+        sample = f"{self.n_rows:,} {'groups, one row from each' if self.grouped else 'rows'}"
+        if self.n_accepted == 0:
+            return f"A risk of {target} was not certified on {sample}, so nothing is accepted."
+        return (
+            f"Certified: a selective risk of at most {target}.\n"
+            f"Evidence: of {sample}, the rule accepts {self.n_accepted:,} "
+            f"({percent(self.n_accepted / self.n_rows)}), at an observed risk of "
+            f"{risk_text(self.observed_risk, is_rate(self))}.\n"
+            f"Test: {self.test}, for losses from {self.min_loss:g} to {self.max_loss:g}, "
+            f"at level {self.level:.3g}."
+        )
+
+
+def is_rate(certificate: RiskCertificate | None) -> bool:
+    """Whether the risk is a share of errors, and so reads best as a percentage."""
+    if certificate is None:
+        return False
+    return (certificate.test, certificate.min_loss, certificate.max_loss) == ("binomial", 0, 1)
+
+
+def certificate_from_json(content: dict[str, Any]) -> RiskCertificate:
+    """Undo `to_dict`. A JSON tool may have written 1.0 as 1, or the reverse."""
+    floats = ("risk", "confidence", "min_loss", "max_loss", "level")
+    numbers: dict[str, Any] = {name: float(content[name]) for name in floats}
+    numbers |= {name: int(content[name]) for name in ("n_rows", "n_accepted")}
+    if numbers["n_accepted"]:
+        numbers["observed_risk"] = float(content["observed_risk"])
+    return RiskCertificate(**content | numbers)
+
+
+_RULE_FORMAT_VERSION = 2
 
 AnyRule = TypeVar("AnyRule", bound="Rule")
 
@@ -96,7 +223,7 @@ class Rule:
         path : str or path
             A failed write leaves an old file there intact.
         """
-        write_document(path, "rule", _FORMAT_VERSION, self.to_dict())
+        write_document(path, "rule", _RULE_FORMAT_VERSION, self.to_dict())
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
@@ -107,7 +234,7 @@ class Rule:
         path : str or path
             Any other file, or a damaged one, is a ValueError.
         """
-        return read_document(path, "rule", _FORMAT_VERSION, lambda c: rule_from_json(cls, c))
+        return read_document(path, "rule", _RULE_FORMAT_VERSION, lambda c: rule_from_json(cls, c))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | ({"_certificate": self.certificate} if self.certificate else {})
@@ -160,3 +287,146 @@ def _as_threshold(value: float) -> float:
         return float(value)
     # Adding zero turns -0.0 into 0.0, so that equal rules save equal files.
     return as_number(value, "threshold") + 0.0
+
+
+_RULE_SET_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RuleSet:
+    """A `Rule` for each segment, as `rules_for_risk` returns. Any other segment is rejected.
+
+    Parameters
+    ----------
+    rules : dict
+        Each segment's rule, which carries its own certificate.
+    rows_needed : dict, optional
+        For each segment that was too small to test: the fewest rows, or groups, with which it
+        could pass if all were free of errors.
+
+    Examples
+    --------
+    >>> rules = RuleSet({"cat": Rule(0.3), "dog": Rule(0.6)})
+    >>> rules.accept([0.5, 0.5, 0.0], by=["cat", "dog", "fox"]).tolist()
+    [False, True, False]
+    """
+
+    rules: Mapping[Any, Rule]
+    rows_needed: Mapping[Any, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        rules = self.rules
+        if not isinstance(rules, Mapping) or not all(isinstance(r, Rule) for r in rules.values()):
+            raise TypeError("rules must be a dict with a Rule for each segment")
+        segments, _ = encode_labels(list(rules), "rules")
+        object.__setattr__(self, "rules", {segment: rules[segment] for segment in segments})
+        object.__setattr__(self, "rows_needed", dict(self.rows_needed))
+
+    def acceptance_probability(self, uncertainty: VectorLike, by: LabelsLike) -> Floats:
+        """Return each row's probability of acceptance under its segment's rule.
+
+        Parameters
+        ----------
+        uncertainty : array-like of shape (n,)
+            Scores of the kind that the rules were made for. NaN raises a ValueError.
+        by : array-like of shape (n,)
+            Each row's segment.
+        """
+        scores = as_batch(uncertainty)
+        if len(scores) == 0 and as_array(by, "by").size == 0:
+            return scores
+        codes = lookup_labels(by, list(self.rules), "by", len(scores), explain=True)
+        # An unseen segment has the code -1, and so gets the last entry.
+        settings = [(rule.threshold, rule.tie_probability) for rule in self.rules.values()]
+        return acceptance(scores, *np.array([*settings, (-np.inf, 0.0)])[codes].T)
+
+    def accept(
+        self, uncertainty: VectorLike, by: LabelsLike, random_state: Seed = None
+    ) -> NDArray[np.bool_]:
+        """Return a mask that is True where the prediction is accepted.
+
+        Parameters
+        ----------
+        uncertainty, by : array-like of shape (n,)
+            As in `acceptance_probability`.
+        random_state : int, Generator, RandomState or None
+            As in `Rule.accept`. Certified rules toss no coins.
+        """
+        return toss(self.acceptance_probability(uncertainty, by), random_state)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return ``{"segments": [...]}``, with each rule's dict, `segment` and `rows_needed`."""
+        segments = [
+            {"segment": label_to_json(name), "rows_needed": self.rows_needed.get(name)}
+            | rule.to_dict()
+            for name, rule in self.rules.items()
+        ]
+        return {"segments": segments}
+
+    def save(self, path: FilePath) -> None:
+        """Write the rules and their certificates as strict JSON.
+
+        Parameters
+        ----------
+        path : str or path
+            A failed write leaves an old file there intact.
+        """
+        write_document(path, "rule set", _RULE_SET_FORMAT_VERSION, self.to_dict())
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read the rules that `save` wrote.
+
+        Parameters
+        ----------
+        path : str or path
+            Any other file, or a damaged one, is a ValueError.
+        """
+        return read_document(
+            path, "rule set", _RULE_SET_FORMAT_VERSION, lambda c: cls(*_read_fields(c))
+        )
+
+    def __str__(self) -> str:
+        certificates = [rule.certificate for rule in self.rules.values() if rule.certificate]
+        if len(certificates) < len(self.rules):
+            lines = [[str(name), f"{rule.threshold:.7g}"] for name, rule in self.rules.items()]
+            return f"Rules by segment, with no guarantee.\n{table(['segment', 'threshold'], lines)}"
+        unit = "groups" if certificates[0].grouped else "rows"
+        header = ["segment", unit, "accepted", "observed risk", "target", "threshold", ""]
+        lines = list(map(self._describe, self.rules, certificates))
+        passed = sum(certificate.n_accepted > 0 for certificate in certificates)
+        # Rules that were certified apart hold together only with the sum of their levels.
+        spent = sum(certificate.level for certificate in certificates)
+        confidence = min(max(1 - spent, 0), *(c.confidence for c in certificates))
+        return (
+            f"Certified in {passed:,} of {len(lines):,} segments, all at once with "
+            f"{exact_percent(round(confidence, 12))} confidence. Any other segment is rejected.\n"
+            f"{table(header, lines)}"
+        )
+
+    def _describe(self, segment: Any, certificate: RiskCertificate) -> list[str]:
+        note = "" if certificate.n_accepted else "not certified"
+        if segment in self.rows_needed:
+            note = f"needs at least {self.rows_needed[segment]:,}"
+        return [
+            str(segment),
+            f"{certificate.n_rows:,}",
+            percent(certificate.n_accepted / max(certificate.n_rows, 1)),
+            risk_text(certificate.observed_risk, is_rate(certificate)),
+            risk_text(certificate.risk, is_rate(certificate), exact=True),
+            f"{self.rules[segment].threshold:.7g}",
+            note,
+        ]
+
+
+def from_json(content: dict[str, Any]) -> Rule | RuleSet:
+    """Undo the `to_dict` of either kind."""
+    if "segments" in content:
+        return RuleSet(*_read_fields(content))
+    return rule_from_json(Rule, content)
+
+
+def _read_fields(content: dict[str, Any]) -> tuple[dict[Any, Rule], dict[Any, int]]:
+    saved = {label_from_json(entry["segment"]): entry for entry in content["segments"]}
+    rules = {name: rule_from_json(Rule, entry) for name, entry in saved.items()}
+    return rules, {name: int(e["rows_needed"]) for name, e in saved.items() if e["rows_needed"]}

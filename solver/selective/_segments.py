@@ -6,15 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from solver._base.checks import as_number
+from solver._base.arrays import LabelsLike, Seed, VectorLike, as_number
 from solver._base.labels import Codes, encode_labels
-from solver._base.types import LabelsLike, Seed, VectorLike
-from solver.selective._calibration import Attempt, Calibration, Guarantee
-from solver.selective._groups import rows_by_code
+from solver.selective._certifying import Attempt, Calibration, Guarantee, sign_hint
 from solver.selective._p_values import LossValues
-from solver.selective._rule_set import RuleSet
-from solver.selective._shortfall import sign_hint
-from solver.selective._underflow import allows_underflow
+from solver.selective._ranking import allows_underflow, rows_by_code
+from solver.selective._rule import RuleSet
 
 _SEGMENTS_IN_WARNING = 5
 

@@ -1,16 +1,27 @@
-"""Tests and intervals that stay valid however often a growing log is looked at.
-
-docs/proofs.md has the proofs.
-"""
+"""A growing log, and tests and intervals that stay valid however often it is looked at."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from solver._base.checks import Floats
+from solver._base.arrays import (
+    Floats,
+    LabelsLike,
+    VectorLike,
+    as_column,
+    as_losses,
+    as_real,
+    is_missing,
+)
+from solver._base.labels import Codes, encode_labels
 from solver.selective import _special
-from solver.selective._ranking import Counts
+from solver.selective._ranking import Counts, shares_of_group
+
+# Tests and intervals that stay valid however often a growing log is looked at.
+#
+# docs/proofs.md has the proofs.
 
 # A new bet starts this often, so that a long good past cannot hide a change. Shorter saves a few
 # rows of delay, and leaves less capital for each bet.
@@ -87,3 +98,113 @@ def _stakes(bound: float) -> Floats:
     smallest = math.log2(bound * _SMALLEST_RISE)
     odds = np.exp2(np.arange(smallest, math.log2(_LARGEST_STAKE_ODDS) + 1))
     return np.asarray(odds / (1 + odds))
+
+
+# The past states of a grouped log on which its alarms are tested.
+#
+# A new row changes the weight of its group's earlier rows, and so rewrites the evidence. Testing
+# only states that a longer log still contains keeps an alarm valid, and keeps it fired.
+
+# The part of the error level that is kept for logs in which groups come back. A larger one speeds
+# up their alarms, and slows those of all other grouped logs.
+_PART_FOR_RETURNS = 0.25
+# Such logs are tested at these lengths, up to 2e9 rows. Closer ones would each get less level.
+_CHECKPOINTS = np.ceil(50 * 1.25 ** np.arange(80)).astype(np.int64)
+
+
+class Look(NamedTuple):
+    """The log before the last of the rising `rows`. An alarm is dated to the next of those."""
+
+    rows: Codes
+    #: The rows that each group had by then.
+    sizes: Codes
+    #: Its part of the error level.
+    part: float
+
+
+def looks_at(groups: Codes) -> list[Look]:
+    """Return the states to test, oldest first. A group is named by the index of its first row.
+
+    Until some group comes back, each is tested as soon as the next one starts.
+    """
+    starts = np.flatnonzero(np.diff(groups, prepend=-1))
+    returns = starts[groups[starts] != starts]
+    first_return = returns[0] if len(returns) else len(groups)
+    later = _CHECKPOINTS[(first_return < _CHECKPOINTS) & (len(groups) > _CHECKPOINTS)]
+    states = [(starts[starts <= first_return], 1 - _PART_FOR_RETURNS)]
+    states += [(np.array([end]), _PART_FOR_RETURNS / len(_CHECKPOINTS)) for end in later]
+    return [Look(rows, np.bincount(groups[: rows[-1]]), part) for rows, part in states]
+
+
+@dataclass(frozen=True)
+class Log:
+    """Some rows of a log, in its order. Every array has one entry for each of them."""
+
+    rows: Codes
+    #: The probability that the row is accepted.
+    accepted: Floats
+    #: NaN where nobody labelled the row.
+    losses: Floats
+    #: The first row of its group, which names the group and gives it its place in the order.
+    groups: Codes
+    #: Its part of its whole group.
+    shares: Floats
+    #: With groups, the past states of the whole log that alarms are tested on.
+    looks: list[Look] | None = None
+
+    @classmethod
+    def of(cls, accepted: Floats, losses: VectorLike | None, groups: LabelsLike | None) -> Self:
+        rows = np.arange(len(accepted))
+        known = np.full(len(rows), np.nan) if losses is None else _as_partial(losses, len(rows))
+        if groups is None:
+            return cls(rows, accepted, known, rows, np.ones(len(rows)))
+        _, codes = encode_labels(groups, "groups", len(rows))
+        _, first_rows = np.unique(codes, return_index=True)
+        named = first_rows[codes]
+        return cls(rows, accepted, known, named, shares_of_group(codes), looks_at(named))
+
+    def take(self, rows: Codes | slice) -> Self:
+        return replace(self, **{k: v[rows] for k, v in vars(self).items() if k != "looks"})
+
+    @property
+    def judged(self) -> Floats:
+        """How far each row counts towards the selective risk."""
+        return np.where(np.isnan(self.losses), 0.0, self.accepted)
+
+    def stream(self, values: Floats, counted: Floats) -> Stream:
+        """Sum the values over each group. `counted` is how far each row counts, from 0 to 1."""
+        weights = self.shares * counted
+        kept = np.flatnonzero(weights)
+        kept = kept[np.argsort(self.groups[kept], kind="stable")]
+        starts = np.flatnonzero(np.diff(self.groups[kept], prepend=-1))
+        return Stream(
+            np.maximum.accumulate(np.maximum.reduceat(self.rows[kept], starts)),
+            np.add.reduceat(weights[kept], starts),
+            np.add.reduceat(weights[kept] * values[kept], starts),
+        )
+
+    def alarm_row(self, ratios: Floats, counted: Floats, bound: float, level: float) -> int | None:
+        """Return the row at which "the mean ratio is at most 1" was refuted, as `first_alarm`."""
+        if self.looks is None:
+            return first_alarm(self.stream(ratios, counted), bound, level)
+        for look in self.looks:
+            seen = slice(np.searchsorted(self.rows, look.rows[-1]))
+            if not counted[seen].any():
+                continue
+            past = replace(self.take(seen), shares=1 / look.sizes[self.groups[seen]])
+            row = first_alarm(past.stream(ratios[seen], counted[seen]), bound, level * look.part)
+            if row is not None:
+                return int(look.rows[np.searchsorted(look.rows, row, side="right")])
+        return None
+
+
+def _as_partial(losses: VectorLike, n_rows: int) -> Floats:
+    """Return checked losses, with NaN for every kind of missing value."""
+    if isinstance(losses, np.ma.MaskedArray):
+        losses = np.where(np.ma.getmaskarray(losses), np.nan, losses.data)
+    column = as_column(losses, "losses", n_rows)
+    if column.dtype.kind == "O":
+        missing = np.array([is_missing(value) for value in column])
+    else:
+        missing = np.isnan(as_real(column, "losses"))
+    return np.where(missing, np.nan, as_losses(np.where(missing, 0, column)))

@@ -5,16 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from solver._base.checks import as_number
+from solver._base.arrays import LabelsLike, Seed, VectorLike, as_number
 from solver._base.errors import warn
-from solver._base.types import LabelsLike, Seed, VectorLike
-from solver.selective._calibration import Attempt, Calibration, rule_accepting
+from solver.selective._certifying import Attempt, Calibration, rule_accepting, sign_hint
 from solver.selective._p_values import LossValues
-from solver.selective._ranking import ROUNDING, Ranking, as_scores
-from solver.selective._rule import Rule
-from solver.selective._shortfall import sign_hint
-from solver.selective._underflow import allows_underflow
-from solver.selective._warnings import UnmetTargetWarning
+from solver.selective._ranking import ROUNDING, Ranking, allows_underflow, as_scores
+from solver.selective._rule import Rule, UnmetTargetWarning
 
 
 def rule_for_risk(

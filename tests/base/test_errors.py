@@ -5,11 +5,10 @@ import pickle
 import numpy as np
 import pytest
 
-from solver._base.checks import as_losses, as_vector
+from solver._base.arrays import as_generator, as_losses, as_seed, as_stream, as_vector
 from solver._base.errors import renumbered
 from solver._base.labels import encode_labels
-from solver._base.matrix import as_matrix, require_finite
-from solver._base.seeds import as_generator, as_seed, as_stream
+from solver._base.tables import as_matrix, require_finite
 
 
 def last_is(value):

@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 from solver import Solution, solve
-from solver._base.files import write_bytes
-from solver._base.json_file import read_document, write_document
+from solver._base.files import read_document, write_bytes, write_document
 from solver.selective import Rule
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "solution_version_1.json"

@@ -11,10 +11,9 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from solver import Solution, solve
-from solver._base.checks import as_number, as_vector
+from solver._base.arrays import as_number, as_vector
 from solver._base.labels import encode_labels
-from solver._base.matrix import as_matrix
-from solver._base.tables import check_names, column_names
+from solver._base.tables import as_matrix, check_names, column_names
 
 VALUES = np.arange(12.0).reshape(4, 3) / 4
 LIST_TYPES = {

@@ -4,10 +4,10 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from solver._optimize.bundle import quadratic
-from solver._optimize.bundle.secant import SecantHessian
+from solver._optimize.bundle import projected as quadratic
+from solver._optimize.bundle.projected import SecantHessian
+from solver._optimize.certificate import CutPoint
 from solver._optimize.oracle import Cut
-from solver._optimize.point import CutPoint
 from solver._optimize.regularizer import KinkedRegularizer
 
 

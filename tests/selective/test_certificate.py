@@ -14,7 +14,7 @@ from solver.selective import (
     rule_for_coverage,
     rule_for_risk,
 )
-from solver.selective._rule_set import from_json
+from solver.selective._rule import from_json
 from solver.selective._targets import attempt_rule
 
 SCORES = np.append(np.arange(990), np.full(10, np.inf))

@@ -7,10 +7,9 @@ import pytest
 from scipy import special, stats
 
 from solver.selective import Rule, UnmetTargetWarning, rule_for_risk
-from solver.selective._guarantee import certified_rows, passing_cuts
-from solver.selective._p_values import ERRORS, LossRange
+from solver.selective._certifying import certified_rows, passing_cuts
+from solver.selective._p_values import ERRORS, LossRange, plan_shares, plans_for, tie_sizes
 from solver.selective._ranking import Ranking
-from solver.selective._shares import plan_shares, plans_for, tie_sizes
 from tests.selective import naive
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from solver import selective
 from solver.selective import UnmetTargetWarning, rule_for_cost, rule_for_risk, rules_for_risk
-from solver.selective._ties import snap_to_threshold
+from solver.selective._certifying import snap_to_threshold
 
 RNG = np.random.default_rng(0)
 DOUBT = RNG.random(3000)

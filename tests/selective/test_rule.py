@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from solver._base.json_file import write_document
+from solver._base.files import write_document
 from solver.selective import Rule
 
 SAVED_VERSION_1 = Path(__file__).with_name("rule_version_1.json")

@@ -3,7 +3,7 @@ import pytest
 
 from solver import selective
 from solver.selective import Rule, UnmetTargetWarning, rule_for_risk
-from solver.selective._groups import one_row_per_group
+from solver.selective._ranking import one_row_per_group
 from tests.selective import naive
 
 

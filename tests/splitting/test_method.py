@@ -8,7 +8,8 @@ import pytest
 from scipy import sparse
 
 from solver import ConvergenceWarning, solve, solve_path
-from solver._splitting import cholesky, iteration, method, shape
+from solver._splitting import blocks as cholesky
+from solver._splitting import iteration, method, shape
 from tests import naive, problems
 from tests.test_solve_certificate import DISTORTIONS, ROWS
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from solver._risk.rows import Rows
+from solver._risk.pairs import Rows
 from solver._splitting.prox import Pairs
 from tests import naive
 

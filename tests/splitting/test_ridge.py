@@ -7,10 +7,11 @@ from scipy import sparse
 from solver._base.threads import Threads
 from solver._risk.features import in_memory
 from solver._risk.layout import Layout
-from solver._splitting import block_kernels, cholesky
+from solver._splitting import blocks as block_kernels
+from solver._splitting import blocks as cholesky
 from solver._splitting.blocks import BlockRidge
 from solver._splitting.conjugate import ConjugateRidge
-from solver._splitting.design import Design
+from solver._splitting.ridge import Design
 from tests import naive
 
 # With 5 weights each, two labels are wide and two tall. The last has only a weightless row.

@@ -5,17 +5,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from solver._base.checks import Floats
-from solver._optimize.bundle import trials
-from solver._optimize.bundle.model import KinkedModel, Model
+from solver._base.arrays import Floats
+from solver._optimize.bundle.planes import KinkedModel, Model
 from solver._optimize.bundle.projected import ProjectedQuasiNewton
-from solver._optimize.bundle.quasi_newton import QuasiNewton
-from solver._optimize.certificate import Certificate
-from solver._optimize.loop import Step
+from solver._optimize.bundle.trials import (
+    QuasiNewton,
+    Trials,
+    damped_points,
+    quasi_newton_points,
+    textbook_points,
+)
+from solver._optimize.certificate import Certificate, CutPoint
+from solver._optimize.loop import Step, Termination
 from solver._optimize.oracle import Oracle, Plane
-from solver._optimize.point import CutPoint
 from solver._optimize.regularizer import KinkedRegularizer, Regularizer
-from solver._optimize.termination import Termination
 
 # The inner problem is solved to this share of the gap; more accuracy would only cost pivots.
 _INNER_TOLERANCE = 1e-3
@@ -56,7 +59,7 @@ class Bundle:
             self._follow(certificate)
             theta = points.send(point)
 
-    def _points(self, certificate: Certificate) -> trials.Trials:
+    def _points(self, certificate: Certificate) -> Trials:
         # Another method may have handed over, with a better plane or point than any of ours.
         if certificate.plane is not None and certificate.plane is not self._own_best_plane:
             self._model.planes.add(certificate.plane)
@@ -64,9 +67,9 @@ class Bundle:
         if not isinstance(start, CutPoint):
             start = yield start.theta
         if self._is_textbook:
-            yield from trials.textbook_points(self._model, certificate)
-        yield from trials.quasi_newton_points(self._quasi_newton, start, self._gaps)
-        yield from trials.damped_points(self._model, certificate)
+            yield from textbook_points(self._model, certificate)
+        yield from quasi_newton_points(self._quasi_newton, start, self._gaps)
+        yield from damped_points(self._model, certificate)
 
     def _follow(self, certificate: Certificate) -> None:
         """Take up a new C, or note the gap that the last call has left."""

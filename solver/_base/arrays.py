@@ -1,11 +1,13 @@
-"""Checks of numbers and vectors. Every error names the argument and the first bad row."""
+"""Numbers, vectors and seeds as users hold them. Errors name the argument and the first bad row."""
 
 import contextlib
 import math
 import numbers
 import operator
+import sys
+from collections.abc import Callable, Hashable, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +15,72 @@ from numpy.typing import NDArray
 from solver._base.errors import RowTypeError, RowValueError
 from solver._base.errors import caller_level as caller_level
 from solver._base.errors import non_finite_error as non_finite_error
-from solver._base.tensors import without_tensors
+
+
+class SupportsArray(Protocol):
+    """Anything that NumPy can convert: a tensor, a series or an Arrow column."""
+
+    def __array__(self) -> Any: ...
+
+
+class Shaped(Protocol):
+    """Anything with a shape: a table, a sparse matrix or a Dask collection."""
+
+    @property
+    def shape(self) -> Any: ...
+
+
+Number: TypeAlias = float | np.integer[Any] | np.floating[Any] | np.bool_
+VectorLike: TypeAlias = SupportsArray | Shaped | Sequence[Number] | Sequence[Sequence[Number]]
+"""One number for each row."""
+LabelsLike: TypeAlias = SupportsArray | Shaped | Sequence[Hashable]
+"""One label for each row."""
+MatrixLike: TypeAlias = SupportsArray | Shaped | Sequence[SupportsArray | Sequence[Number]]
+"""Several numbers for each row."""
+Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | np.random.RandomState | None
+
+
+def without_tensors(values: Any, name: str) -> Any:
+    """Return a tensor, or a list of them, as NumPy's. Anything else stays as it is.
+
+    A tensor may require a gradient and lie on any device. On the CPU its memory is shared.
+    """
+    if first_tensor(values) is None:
+        return values
+    try:
+        return map_tensors(_as_array, values)
+    except (TypeError, RuntimeError) as error:  # Such as a sparse or quantized tensor.
+        raise TypeError(f"{name} is a tensor that NumPy cannot hold: {error}") from error
+
+
+def first_tensor(values: Any) -> Any:
+    """Return `values` if it is a tensor, or one from a list or from its first row, or None."""
+    torch = sys.modules.get("torch")
+    # Nothing is a tensor until PyTorch is loaded.
+    if (tensor_type := getattr(torch, "Tensor", None)) is None:
+        return None
+    while isinstance(values, list | tuple) and values:
+        one_of_each_type = dict(zip(map(type, values), values, strict=True)).values()
+        values = next((v for v in one_of_each_type if isinstance(v, tensor_type)), values[0])
+    return values if isinstance(values, tensor_type) else None
+
+
+def map_tensors(function: Callable[[Any], Any], values: Any) -> Any:
+    """Apply `function` to a tensor, or to each one in nested lists."""
+    if isinstance(values, list | tuple):
+        return [map_tensors(function, value) for value in values]
+    return function(values) if isinstance(values, sys.modules["torch"].Tensor) else values
+
+
+def is_narrow(tensor: Any) -> bool:
+    """Whether it is bfloat16 or an 8-bit float, which NumPy lacks and float32 holds exactly."""
+    is_half = tensor.dtype == sys.modules["torch"].half
+    return bool(tensor.is_floating_point() and tensor.element_size() < 4 and not is_half)
+
+
+def _as_array(tensor: Any) -> Any:
+    return (tensor.detach().float() if is_narrow(tensor) else tensor).numpy(force=True)
+
 
 Floats = NDArray[np.float64]
 
@@ -170,3 +237,24 @@ def _unreal_error(array: NDArray[Any], name: str) -> TypeError:
                 continue
         return RowTypeError.at(f"{text}, first", position)
     return TypeError(text)
+
+
+def as_seed(random_state: Seed) -> Seed:
+    """Return None, a stream, or a non-negative integer. Anything else is an error."""
+    if isinstance(random_state, np.random.Generator | np.random.RandomState | None):
+        return random_state
+    return as_integer(random_state, "random_state", at_least=0)
+
+
+def as_stream(random_state: Seed) -> np.random.Generator | np.random.RandomState:
+    """Return the caller's own stream, or a new one. Both kinds have `random` and `permutation`."""
+    seed = as_seed(random_state)
+    return seed if isinstance(seed, np.random.RandomState) else np.random.default_rng(seed)
+
+
+def as_generator(random_state: Seed) -> np.random.Generator:
+    """Return a Generator. A RandomState seeds a new one, and moves on."""
+    stream = as_stream(random_state)
+    if isinstance(stream, np.random.Generator):
+        return stream
+    return np.random.default_rng(stream.randint(2**31 - 1, size=4))
