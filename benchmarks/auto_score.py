@@ -1,18 +1,17 @@
 """How the "auto" score compares with a model's own confidence and with a boosted error model.
 
-    python -m benchmarks.auto_score --data DIR
-
 Each split draws disjoint rows for the model, for the score and for the test. They are capped, so
 that the whole run takes minutes. Figures are held-out AURC, as means over the splits.
 """
 
-import argparse
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+from scipy.stats import gmean
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
@@ -24,9 +23,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
-from tqdm import tqdm
 
-from benchmarks.datasets import PAPER_SETS, add_data_option, load
+from benchmarks import Row, Run
+from benchmarks.datasets import PAPER_SETS, load
 from solver.estimators import SelectiveClassifier, SelectiveRegressor
 from solver.selective import aurc
 
@@ -90,8 +89,10 @@ def measure(model: Any, X: NDArray, y: NDArray, *, max_rows: int, seed: int) -> 
     return Figures(*areas, _ratio_noise(auto_scores, own_scores, losses, rng), seconds)
 
 
-def certify_housing(X: NDArray, y: NDArray) -> str:
+def certified_housing(run: Run) -> Iterator[Row]:
     """Certify that at most 10 % of accepted predictions miss by over a quarter of the mean."""
+    X, y = load(HOUSING, run.data)
+    X, y = (X[:2000], y[:2000]) if run.quick else (X, y)
     tolerance = y.mean() / 4
     test, learn = np.split(np.random.default_rng(0).permutation(len(y)), [len(y) // 4])
     model = SelectiveRegressor(
@@ -102,70 +103,29 @@ def certify_housing(X: NDArray, y: NDArray) -> str:
         random_state=0,
     ).fit(X[learn], y[learn])
     missed, accepted = model.losses(X[test], y[test]), model.accept(X[test])
-    return (
-        f"Boosted trees miss by over a quarter of the mean value on {missed.mean():.1%} of the "
-        f"test rows. Certified at 10%, the rule accepts {accepted.mean():.1%} of them, and misses "
-        f"on {missed[accepted].sum() / max(accepted.sum(), 1):.1%} of those."
-    )
+    yield {
+        "missed_of_all": missed.mean(),
+        "coverage": accepted.mean(),
+        "missed_of_accepted": missed[accepted].sum() / max(accepted.sum(), 1),
+    }
 
 
-def format_table(results: dict[tuple[str, str], Figures], unit: float) -> str:
-    """Return a Markdown table of AURC in the given unit, and its summary."""
-    lines = [
-        "| data | model | baseline | boosted errors | auto | auto / baseline | fit, s |",
-        "|---|---|--:|--:|--:|--:|--:|",
-    ]
-    for (name, model), row in results.items():
-        areas = " | ".join(f"{area / unit:.3f}" for area in row[:3])
-        ratio = f"{row.auto / row.baseline:.2f} ± {row.noise:.2f}"
-        lines.append(f"| {name} | {model} | {areas} | {ratio} | {row.seconds:.1f} |")
-    baseline, boosted, auto = np.array(list(results.values()))[:, :3].T
-    lines.append("")
-    for name, other in (("baseline", baseline), ("boosted errors", boosted)):
-        ratios = auto / other
-        mean = np.exp(np.log(ratios).mean())
-        lines.append(f"auto / {name}: geometric mean {mean:.3f}, worst {ratios.max():.3f}")
-    return "\n".join(lines)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    add_data_option(parser)
-    names = [*PAPER_SETS, HOUSING]
-    parser.add_argument("--sets", nargs="+", choices=names, default=names)
-    parser.add_argument("--splits", type=positive, default=3)
-    parser.add_argument(
-        "--rows", type=positive, default=6000, help="cap on the model's rows, and on the score's"
-    )
-    args = parser.parse_args(argv)
-    print(
-        f"{args.splits} splits; at most {args.rows:,} rows for the model, as many for the score, "
-        f"and {_MAX_TEST_ROWS:,} for the test. ± is the standard error for one test set."
-    )
-    if classification := [name for name in args.sets if name != HOUSING]:
-        print("\nError rate, AURC x 100\n")
-        print(format_table(_run(classification, CLASSIFIERS, args), unit=0.01))
-    if HOUSING in args.sets:
-        print("\nAbsolute error, AURC in percent of the mean house value\n")
-        print(format_table(_run([HOUSING], REGRESSORS, args), unit=0.01))
-        print("\n" + certify_housing(*load(HOUSING, args.data)))
-
-
-def _run(
-    names: list[str], models: dict[str, Callable[[int], Any]], args: argparse.Namespace
-) -> dict[tuple[str, str], Figures]:
-    results = {}
-    for name in names:
-        X, y = load(name, args.data)
+def areas(run: Run) -> Iterator[Row]:
+    """Means over 3 splits, with at most 6,000 rows for the model and as many for the score."""
+    n_splits, max_rows = (1, 600) if run.quick else (3, 6000)
+    for name in ["letter", HOUSING] if run.quick else [*PAPER_SETS, HOUSING]:
+        X, y = load(name, run.data)
         # Copies of the housing data come in different units.
-        y = y / y.mean() if name == HOUSING else y.astype(np.int64)
-        for label, make in tqdm(models.items(), desc=name, disable=None):
-            splits = [
-                measure(make(seed), X, y, max_rows=args.rows, seed=seed)
-                for seed in range(args.splits)
-            ]
-            results[name, label] = Figures(*np.mean(splits, axis=0))
-    return results
+        y, models = (y / y.mean(), REGRESSORS) if name == HOUSING else (y, CLASSIFIERS)
+        for label, make in list(models.items())[: 1 if run.quick else None]:
+            splits = [measure(make(s), X, y, max_rows=max_rows, seed=s) for s in range(n_splits)]
+            yield {"data": name, "model": label, **Figures(*np.mean(splits, axis=0))._asdict()}
+
+
+def summary(tables: dict[str, pd.DataFrame]) -> Iterator[Row]:
+    for rival in ("baseline", "boosted") if "areas" in tables else ():
+        ratios = tables["areas"]["auto"] / tables["areas"][rival]
+        yield {"auto's AURC over": rival, "geometric mean": gmean(ratios), "worst": ratios.max()}
 
 
 def _error_model(is_regression: bool, seed: int) -> Any:
@@ -185,11 +145,4 @@ def _ratio_noise(
     return float(np.std(ratios, ddof=1))
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be at least 1, got {text}")
-    return int(text)
-
-
-if __name__ == "__main__":
-    main()
+TABLES = {"areas": areas, "housing": certified_housing}

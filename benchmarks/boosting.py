@@ -2,12 +2,9 @@
 
 Each booster learns where a logistic regression errs, from the features, the predicted label and
 its probability. Both objectives get the same rows and the library's default settings.
-
-Run: python -m benchmarks.boosting [--data DIR] [--splits 5]
 """
 
-import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import lightgbm
@@ -16,7 +13,8 @@ import xgboost
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.datasets import add_data_option, load
+from benchmarks import Row, Run
+from benchmarks.datasets import load
 from benchmarks.protocol import split_rows, standardize
 from solver.integrations.boosting import lightgbm_aurc, sele_objective, xgboost_aurc
 from solver.selective import aurc
@@ -97,25 +95,18 @@ def held_out_aurcs(library: str, training: Rows, validation: Rows, test: Rows) -
     return [aurc(score, test.losses) for score in scores]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    add_data_option(parser)
-    parser.add_argument("--splits", type=int, default=5, choices=range(1, 101), metavar="N")
-    args = parser.parse_args()
-    print(f"Held-out AURC x 100, mean and standard deviation over {args.splits} splits\n")
-    print(
-        f"| data | booster | own confidence | SELE, {DEFAULT_ROUNDS} rounds "
-        f"| log-loss, {DEFAULT_ROUNDS} rounds | SELE, stopped early | log-loss, stopped early |"
-    )
-    print("|---" * 7 + "|")
-    for name in ("letter", "covtype"):
-        X, y = load(name, args.data)
-        splits = [prepare(name, X, y, seed) for seed in range(args.splits)]
+def areas(run: Run) -> Iterator[Row]:
+    """Held-out AURC x 100, as the mean and standard deviation over five splits."""
+    scores = ("confidence", "sele", "log_loss", "sele_stopped", "log_loss_stopped")
+    for name in ["letter"] if run.quick else ["letter", "covtype"]:
+        X, y = load(name, run.data)
+        splits = [prepare(name, X, y, seed) for seed in range(1 if run.quick else 5)]
         for library in BOOSTERS:
-            areas = 100 * np.array([held_out_aurcs(library, *rows) for rows in splits])
-            cells = [f"{column.mean():.2f} ±{column.std():.2f}" for column in areas.T]
-            print(f"| {name} | {library} | {' | '.join(cells)} |", flush=True)
+            found = 100 * np.array([held_out_aurcs(library, *rows) for rows in splits])
+            row = {"data": name, "booster": library}
+            for score, column in zip(scores, found.T, strict=True):
+                row |= {score: column.mean(), f"{score}_std": column.std()}
+            yield row
 
 
-if __name__ == "__main__":
-    main()
+TABLES = {"areas": areas}

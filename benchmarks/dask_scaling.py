@@ -1,27 +1,26 @@
-"""Time a solve on 1 and 2 Dask workers, count the bytes it moves, and extrapolate to a cluster.
+"""Time a solve on 1 and 2 Dask workers, count the bytes it moves, and extrapolate to a cluster."""
 
-Run: python -m benchmarks.dask_scaling [--rows 4000000] [--columns 100] [--chunks 8]
-"""
-
-import argparse
 import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 from distributed import Client, LocalCluster, wait
 from distributed.comm.tcp import TCP
 
+from benchmarks import Row, Run
 from solver import SeleRisk, solve
 
 C = 1e-4
-MODES = {"default": 1, 'parts="chunks"': "chunks"}
+MODES = {"default": 1, "chunks": "chunks"}
+WIDTH = 100
 TARGET_ROWS, TARGET_WORKERS, TARGET_CHUNK_ROWS = 10**9, 100, 10**6
 LINK_BYTES_PER_SECOND = 10e9 / 8
 
@@ -126,65 +125,32 @@ def seconds_per_task(client: Client, width: int, n_chunks: int) -> float:
     return _cost(client, _calls_near(risk, theta), 3)[0] / n_chunks
 
 
-def estimate(
-    results: dict[tuple[str, int], Measurement], n_rows: int, n_chunks: int, task_seconds: float
-) -> str:
-    """Extrapolate linearly, and assume that nothing overlaps."""
-    whole, chunked = results["default", 1], results['parts="chunks"', 1]
-    growth, target_chunks = TARGET_ROWS / n_rows, TARGET_ROWS // TARGET_CHUNK_ROWS
-    compute = chunked.call_seconds * growth / TARGET_WORKERS
-    scheduling = task_seconds * target_chunks
-    traffic = chunked.call_bytes / n_chunks * target_chunks
-    call = compute + scheduling + traffic / LINK_BYTES_PER_SECOND
-    return (
-        f"ESTIMATE, not measured: {TARGET_ROWS:.0e} rows in {target_chunks:,} chunks on "
-        f"{TARGET_WORKERS} one-thread workers, 10 Gbit/s links.\n"
-        f'- parts="chunks": {call:.1f} s a call ({compute:.1f} s computing, {scheduling:.1f} s '
-        f"scheduling, {traffic / 1e6:.1f} MB), so {call * chunked.n_calls:.0f} s for "
-        f"{chunked.n_calls} calls.\n"
-        f"- default: {whole.call_bytes * growth / 1e9:.0f} GB a call, of which "
-        f"{16 * TARGET_ROWS / 1e9:.0f} GB pass the client's link in "
-        f"{16 * TARGET_ROWS / LINK_BYTES_PER_SECOND:.0f} s; the client then sorts all scores alone."
-    )
-
-
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, default=4_000_000)
-    parser.add_argument("--columns", type=int, default=100)
-    parser.add_argument("--chunks", type=int, default=8)
-    parser.add_argument("--repeats", type=int, default=3)
-    args = parser.parse_args(arguments)
-    print(
-        f"dask {dask.__version__}; {args.rows:,} x {args.columns} float32 in {args.chunks} chunks; "
-        f"C = {C:g}\n\n| mode | workers | calls | objective | solve, s | MB a solve | call, ms "
-        f"| kB a call |\n{'|---' * 8}|"
-    )
-    results = {}
+def workers(run: Run) -> Iterator[Row]:
+    n_rows, n_chunks, repeats = (4000, 2, 1) if run.quick else (4_000_000, 8, 3)
     for n_workers in (1, 2):
         with loopback_cluster(n_workers) as client:
-            data = dask.persist(*make_problem(args.rows, args.columns, args.chunks))
+            data = dask.persist(*make_problem(n_rows, WIDTH, n_chunks))
             wait(data)
+            case = {"rows": n_rows, "chunks": n_chunks, "workers": n_workers}
+            case["task_seconds"] = seconds_per_task(client, WIDTH, 25 * n_chunks)
             for mode, parts in MODES.items():
-                found = results[mode, n_workers] = measure(client, *data, parts, args.repeats)
-                print(
-                    f"| {mode} | {n_workers} | {found.n_calls} | {found.objective:.7f} "
-                    f"| {found.solve_seconds:.2f} | {found.solve_bytes / 1e6:,.1f} "
-                    f"| {found.call_seconds * 1e3:.0f} | {found.call_bytes / 1e3:,.0f} |",
-                    flush=True,
-                )
-            if n_workers == 2:
-                task_seconds = seconds_per_task(client, args.columns, 25 * args.chunks)
-    print()
-    for mode in MODES:
-        one, two = results[mode, 1], results[mode, 2]
-        print(
-            f"{mode}: 2 workers are {one.solve_seconds / two.solve_seconds:.2f}x as fast in a "
-            f"solve, and {one.call_seconds / two.call_seconds:.2f}x in a call."
-        )
-    print(f"A task costs Dask {task_seconds * 1e3:.2f} ms.\n")
-    print(estimate(results, args.rows, args.chunks, task_seconds))
+                yield {"mode": mode} | case | asdict(measure(client, *data, parts, repeats))
 
 
-if __name__ == "__main__":
-    main()
+def summary(tables: dict[str, pd.DataFrame]) -> Iterator[Row]:
+    """Extrapolate linearly to 1e9 rows on 100 workers, and assume that nothing overlaps."""
+    if "workers" not in tables:
+        return
+    found = tables["workers"].set_index(["mode", "workers"])
+    chunked, target_chunks = found.loc["chunks", 1], TARGET_ROWS // TARGET_CHUNK_ROWS
+    traffic = chunked.call_bytes / chunked.chunks * target_chunks
+    seconds = {
+        "chunks: computing": chunked.call_seconds * TARGET_ROWS / chunked.rows / TARGET_WORKERS,
+        "chunks: scheduling": found.loc["chunks", 2].task_seconds * target_chunks,
+        "chunks: traffic": traffic / LINK_BYTES_PER_SECOND,
+        "default: the client's link alone": 16 * TARGET_ROWS / LINK_BYTES_PER_SECOND,
+    }
+    yield from ({"ESTIMATE for a call": part, "seconds": its} for part, its in seconds.items())
+
+
+TABLES = {"workers": workers}

@@ -1,21 +1,19 @@
 """What the estimators make of a few thousand labels, beside the model's own confidence.
 
-    python -m benchmarks.few_labels --data DIR
-
 Every contestant gets the same draws of labelled rows, and is tested on the rows that are left.
 """
 
-import argparse
 import warnings
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.frozen import FrozenEstimator
 
-from benchmarks.auto_score import CLASSIFIERS, positive
-from benchmarks.datasets import add_data_option, load
+from benchmarks import Row, Run
+from benchmarks.auto_score import CLASSIFIERS
+from benchmarks.datasets import load, log_path
 from solver.estimators import FallbackWarning, SelectiveClassifier, UncertaintyRanker
 from solver.selective import UnmetTargetWarning, aurc
 
@@ -23,6 +21,7 @@ from solver.selective import UnmetTargetWarning, aurc
 RISKS = {"letter": 0.05, "ijcnn1": 0.01, "pendigits": 0.01, "covtype": 0.1}
 _MODEL_ROWS = 2000
 _MAX_ROWS = 20_000
+_DRAWS = 5
 
 
 def certified_coverage(X: NDArray, y: NDArray, risk: float, n_labels: int, n_draws: int) -> NDArray:
@@ -52,34 +51,33 @@ def ranker_areas(log: NDArray, n_labels: int, n_draws: int) -> NDArray:
     return np.array(areas)
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    add_data_option(parser)
-    parser.add_argument("--sets", nargs="*", choices=list(RISKS), default=list(RISKS))
-    parser.add_argument("--labels", nargs="+", type=positive, default=[1000, 4000])
-    parser.add_argument("--log-labels", nargs="*", type=positive, default=[200, 1000, 5000])
-    parser.add_argument("--draws", type=positive, default=5)
-    args = parser.parse_args(argv)
+def coverage_table(run: Run) -> Iterator[Row]:
+    """Coverage in percent."""
+    for name in ["covtype"] if run.quick else RISKS:
+        X, y = load(name, run.data)
+        for n in [1000] if run.quick else [1000, 4000]:
+            with _quietly():
+                found = certified_coverage(X, y, RISKS[name], n, 1 if run.quick else _DRAWS)
+            baseline, auto = 100 * found.T
+            case = {"data": name, "risk": RISKS[name], "labels": n, "baseline": baseline.mean()}
+            yield case | _mean("gain", auto - baseline)
+
+
+def ranker_table(run: Run) -> Iterator[Row]:
+    """AURC x 100 on ResNet-110's log, and what each ranker adds to it."""
+    log = np.genfromtxt(log_path("resnet110_cifar10.csv", run.data), delimiter=",", names=True)
+    for n in [100] if run.quick else [200, 1000, 5000]:
+        with _quietly():
+            own, certainty, column = 100 * ranker_areas(log, n, 1 if run.quick else _DRAWS).T
+        excess = _mean("as_certainty", certainty - own) | _mean("as_column", column - own)
+        yield {"labels": n, "confidence": own.mean()} | excess
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
     with warnings.catch_warnings(action="ignore", category=FallbackWarning):
         warnings.simplefilter("ignore", UnmetTargetWarning)
-        print("Coverage in percent\n\n| data | risk | labels | baseline | auto | difference |")
-        print("|---|--:|--:|--:|--:|--:|")
-        for name in args.sets:
-            X, y = load(name, args.data)
-            for n in args.labels:
-                baseline, auto = 100 * certified_coverage(X, y, RISKS[name], n, args.draws).T
-                means = f"{baseline.mean():.1f} | {auto.mean():.1f} | {_mean(auto - baseline, 1)}"
-                print(f"| {name} | {100 * RISKS[name]:g} % | {n:,} | {means} |", flush=True)
-        print("\nResNet-110, AURC x 100\n\n| labels | confidence | as `certainty` | as X |")
-        print("|--:|--:|--:|--:|")
-        for n in args.log_labels:
-            own, *others = 100 * ranker_areas(_resnet_log(args.data), n, args.draws).T
-            differences = " | ".join(_mean(areas - own, 3) for areas in others)
-            print(f"| {n:,} | {own.mean():.3f} | {differences} |", flush=True)
-
-
-def _resnet_log(data: Path) -> NDArray:
-    return np.genfromtxt(data / "logs" / "resnet110_cifar10.csv", delimiter=",", names=True)
+        yield
 
 
 def _draws(n_rows: int, n_labels: int, n_draws: int) -> Iterator[tuple[int, NDArray, NDArray]]:
@@ -87,11 +85,10 @@ def _draws(n_rows: int, n_labels: int, n_draws: int) -> Iterator[tuple[int, NDAr
         yield seed, *np.split(np.random.default_rng(seed + 1).permutation(n_rows), [n_labels])
 
 
-def _mean(differences: NDArray, digits: int) -> str:
+def _mean(name: str, differences: NDArray) -> Row:
     """Return the mean and its standard error."""
     error = differences.std() / np.sqrt(max(len(differences) - 1, 1))
-    return f"{differences.mean():+.{digits}f} ± {error:.{digits}f}"
+    return {name: differences.mean(), f"{name}_error": error}
 
 
-if __name__ == "__main__":
-    main()
+TABLES = {"coverage": coverage_table, "ranker": ranker_table}

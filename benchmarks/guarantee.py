@@ -2,18 +2,16 @@
 
 Each row has u uniform on [0, 1] and a loss whose mean is a known function of u, so the true
 coverage and risk of any rule are integrals. The score is u, or u rounded down to a few levels.
-
-Run: python -m benchmarks.guarantee [--samples 4000]
 """
 
-import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.integrate import cumulative_trapezoid
 
+from benchmarks import Row, Run
 from solver.selective import Rule
 from solver.selective._targets import attempt_rule
 
@@ -109,24 +107,11 @@ def simulate(scenario: Scenario, samples: int, seed: int = 0) -> Outcome:
     )
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--samples", type=int, default=4000, help="samples for each line")
-    samples = parser.parse_args(arguments).samples
-    if samples < 1:
-        parser.error("--samples must be at least 1")
-    kinds = {"binary": "0/1", "declared": "0/1, `max_loss=1`", "spread": "Beta, `max_loss=1`"}
-    print("| mean loss | losses | score | rows | coverage | optimum | target broken |")
-    print("|---|---|---|---:|---:|---:|---:|")
+def rules(run: Run) -> Iterator[Row]:
     for scenario in SCENARIOS:
-        outcome = simulate(scenario, samples)
-        score = {None: "u", 1: "constant"}.get(scenario.levels, f"{scenario.levels} levels")
-        print(
-            f"| {scenario.name} | {kinds[scenario.losses]} | {score} | {scenario.rows:,} "
-            f"| {outcome.coverage:.3f} | {outcome.optimum:.3f} | {outcome.broken:.1%} |",
-            flush=True,
-        )
+        case = {"mean_loss": scenario.name, "losses": scenario.losses, "rows": scenario.rows}
+        outcome = simulate(scenario, samples=2 if run.quick else 4000)
+        yield case | {"levels": scenario.levels} | outcome._asdict()
 
 
-if __name__ == "__main__":
-    main()
+TABLES = {"rules": rules}

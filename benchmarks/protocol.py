@@ -1,6 +1,6 @@
 """How the paper prepares a data set: five portions, standardized features, the quadratic map."""
 
-import os
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -56,9 +56,7 @@ def quadratic_map(X: NDArray) -> NDArray[np.float64]:
     return np.hstack([X, *(X[:, [i]] * X[:, : i + 1] for i in range(X.shape[1]))])
 
 
-def score_training_rows(
-    name: str, data_dir: str | os.PathLike[str] | None = None, seed: int = 0
-) -> ScoreRows:
+def score_training_rows(name: str, data_dir: Path | None = None, seed: int = 0) -> ScoreRows:
     """Return a set's score-training portion, with a logistic regression's predictions and losses.
 
     This makes realistic solver input in seconds: the classifier is not tuned, and it sees at most

@@ -1,29 +1,27 @@
 """Where the SELE loss beats logistic regression or least squares on the same features.
 
-    python -m benchmarks.sele_or_logistic --data DIR
-
 Each learner chooses its regularization by the AURC of the same validation rows, from grids of
 the same span. Figures are test AURC, over random splits of the same rows.
 """
 
-import argparse
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import NearestNeighbors
 
+from benchmarks import Row, Run
 from benchmarks.datasets import PAPER_SETS
 from benchmarks.guard.logs import LOGS, Log, table_rows
 from benchmarks.protocol import quadratic_map, standardize
 from solver import solve_path
-from solver._learning.neighbours import store
-from solver._learning.signals import opinion_from_logits, opinion_from_probabilities
 from solver.selective import aurc
 
 _TRAINING_ROWS, _VALIDATION_ROWS = 2000, 1000
@@ -31,6 +29,7 @@ _TRAINING_ROWS, _VALIDATION_ROWS = 2000, 1000
 _PENALTIES = 10.0 ** np.arange(1.0, -4.1, -1.0)
 # A difference below this share is a tie, however steady it is.
 _WORTHWHILE = 0.01
+_NEIGHBOURS = 10
 
 
 class Case(NamedTuple):
@@ -83,12 +82,12 @@ def areas(case: Case, n_splits: int) -> NDArray:
     return np.array([[tested(each, seed) for each in learners] for seed in range(n_splits)])
 
 
-def verdict(ours: NDArray, theirs: NDArray) -> str:
-    """Return the mean ratio, and what a paired t-test at 5 % says of it."""
+def verdict(ours: NDArray, theirs: NDArray) -> Row:
+    """Return the mean ratio, its standard error, and what a paired t-test at 5 % says of it."""
     ratios = ours / theirs
     reach = max(stats.sem(ratios) * stats.t.ppf(0.975, len(ratios) - 1), _WORTHWHILE)
     word = "tie" if abs(ratios.mean() - 1) <= reach else "SELE" if ratios.mean() < 1 else "other"
-    return f"{ratios.mean():.2f} ± {stats.sem(ratios):.2f}, {word}"
+    return {"ratio": ratios.mean(), "error": stats.sem(ratios), "winner": word}
 
 
 def cases(data: Path) -> Iterator[Case]:
@@ -104,17 +103,13 @@ def cases(data: Path) -> Iterator[Case]:
             yield Case(name, "doubt and embeddings", "0/1", _standardized(columns), log.losses)
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--splits", type=int, choices=range(2, 101), default=5, metavar="N")
-    args = parser.parse_args(argv)
-    print("| data | features | loss | SELE's AURC | over logistic | over least squares |")
-    print("|---|---|---|--:|---|---|")
-    for case in cases(args.data):
-        ours, *others = areas(case, args.splits).T
-        cells = [*case[:3], f"{ours.mean():.3g}", *(verdict(ours, each) for each in others)]
-        print(f"| {' | '.join(cells)} |", flush=True)
+def ratios(run: Run) -> Iterator[Row]:
+    """SELE's test AURC over each rival's, on five splits."""
+    for case in islice(cases(run.data), 1 if run.quick else None):
+        ours, *others = areas(case, 2 if run.quick else 5).T
+        row = {"data": case.data, "features": case.features_name, "loss": case.loss_name}
+        for rival, theirs in zip(("logistic", "least squares"), others, strict=True):
+            yield row | {"aurc": ours.mean(), "rival": rival} | verdict(ours, theirs)
 
 
 def _classifier_cases(name: str, data: Path) -> Iterator[Case]:
@@ -123,11 +118,11 @@ def _classifier_cases(name: str, data: Path) -> Iterator[Case]:
     model = LogisticRegression(max_iter=1000).fit(X[seen], y[seen])
     X, y = X[~seen], y[~seen]
     probabilities = model.predict_proba(X)
-    opinion = opinion_from_probabilities(probabilities)
-    columns = np.column_stack([X, _standardized(opinion.doubt[:, None]), np.ones(len(X))])
-    blocks = [columns * (opinion.choice == k)[:, None] for k in np.unique(opinion.choice)]
+    choice, doubt = probabilities.argmax(axis=1), _outputs(_log(probabilities))[:, :1]
+    columns = np.column_stack([X, _standardized(doubt), np.ones(len(X))])
+    blocks = [columns * (choice == k)[:, None] for k in np.unique(choice)]
     features, kind = sparse.csr_array(np.hstack(blocks)), "inputs and doubt, per label"
-    yield Case(name, kind, "0/1", features, 1.0 * (model.classes_[opinion.choice] != y))
+    yield Case(name, kind, "0/1", features, 1.0 * (model.classes_[choice] != y))
     likelihood = (probabilities * (model.classes_ == y[:, None])).sum(axis=1)
     yield Case(name, kind, "log loss", features, -np.log(np.maximum(likelihood, 1e-9)))
 
@@ -143,19 +138,30 @@ def _regressor_cases(data: Path) -> Iterator[Case]:
 
 def _signals(log: Log) -> NDArray:
     """The doubt, what else the outputs say, and what the model's examples say."""
-    has_logits = "logits" in log.inputs
-    outputs = log.inputs["logits" if has_logits else "probabilities"].astype(float)
-    opinion = (opinion_from_logits if has_logits else opinion_from_probabilities)(outputs)
-    columns = [np.maximum(opinion.doubt, -15), opinion.rivals, opinion.top_logit]
+    inputs = log.inputs
+    logits = inputs["logits"].astype(float) if "logits" in inputs else _log(inputs["probabilities"])
+    columns = [_outputs(logits)]
     if log.examples is not None:
-        neighbours = store(*log.examples, None, np.random.default_rng(0))
-        columns.append(neighbours.signals(log.inputs["embeddings"], opinion.choice))
+        search = NearestNeighbors(n_neighbors=_NEIGHBOURS, metric="cosine").fit(log.examples[0])
+        distances, nearest = search.kneighbors(inputs["embeddings"])
+        votes = (log.examples[1][nearest] == logits.argmax(axis=1)[:, None]).sum(axis=1)
+        columns += [special.logit((votes + 0.5) / (_NEIGHBOURS + 1)), distances[:, 0]]
     return _standardized(np.column_stack(columns))
+
+
+def _outputs(logits: NDArray) -> NDArray:
+    """The log-odds of an error, the runner-up's share of those odds, and the top logit."""
+    ordered = np.sort(logits, axis=1)
+    rest, top = special.logsumexp(ordered[:, :-1], axis=1), ordered[:, -1]
+    return np.column_stack([np.maximum(rest - top, -15), ordered[:, -2] - rest, top])
+
+
+def _log(probabilities: NDArray) -> NDArray:
+    return np.log(np.maximum(probabilities.astype(float), 1e-18))
 
 
 def _standardized(columns: NDArray) -> NDArray:
     return standardize(columns.astype(float), np.arange(len(columns)))
 
 
-if __name__ == "__main__":
-    main()
+TABLES = {"ratios": ratios}

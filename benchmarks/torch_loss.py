@@ -1,15 +1,12 @@
-"""Time SeleLoss against the broadcast over all pairs, forward and backward.
+"""Time SeleLoss against the broadcast over all pairs, forward and backward."""
 
-Run: python -m benchmarks.torch_loss [--device cuda] [--batches 512 8192]
-"""
-
-import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 from torch.utils.benchmark import Timer
 
+from benchmarks import Row, Run
 from solver.integrations.torch import SeleLoss
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -36,7 +33,7 @@ def median_seconds(loss: Loss, scores: Tensor, losses: Tensor) -> float:
     return timer.blocked_autorange(min_run_time=1.0).median
 
 
-def compare(batch: int, device: str) -> str:
+def compare(batch: int, device: str) -> Row:
     """Return a row of the table, after checking that both losses give the same answer."""
     generator = torch.Generator().manual_seed(0)
     scores = torch.randn(batch, generator=generator).to(device).requires_grad_()
@@ -49,19 +46,14 @@ def compare(batch: int, device: str) -> str:
     )
     slow = median_seconds(broadcast_loss, scores, losses)
     fast = median_seconds(SeleLoss(), scores, losses)
-    return f"| {batch:,} | {slow * 1e3:.2f} | {fast * 1e3:.2f} | {slow / fast:.1f}x |"
+    case = {"device": device, "batch": batch}
+    return case | {"broadcast_ms": 1e3 * slow, "sele_loss_ms": 1e3 * fast, "speed_up": slow / fast}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--batches", type=int, nargs="+", default=[128, 512, 2048, 8192])
-    args = parser.parse_args()
-    print(f"torch {torch.__version__}, float32, {args.device}, {torch.get_num_threads()} threads\n")
-    print("| batch | broadcast, ms | SeleLoss, ms | speed-up |\n|---|---|---|---|")
-    for batch in args.batches:
-        print(compare(batch, args.device), flush=True)
+def times(run: Run) -> Iterator[Row]:
+    for device in ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]:
+        for batch in [128] if run.quick else [128, 512, 2048, 8192]:
+            yield compare(batch, device)
 
 
-if __name__ == "__main__":
-    main()
+TABLES = {"times": times}

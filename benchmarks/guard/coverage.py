@@ -1,9 +1,7 @@
 """Certified coverage, as paired differences from the largest softmax with `rule_for_risk`."""
 
-import inspect
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +9,10 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression, Ridge
 
 from benchmarks.guard.logs import Log
 from solver.estimators import FallbackWarning, SelectiveClassifier
 from solver.guard import Guard
-from solver.guard._building import prepare
-from solver.guard._log import INPUTS
 from solver.selective import UnmetTargetWarning, aurc, rule_for_risk
 
 CONFIDENCE = 0.95
@@ -45,18 +40,6 @@ def own_confidence(labelled: Log, test: Log, seed: int) -> tuple[NDArray, NDArra
 def guard(labelled: Log, test: Log, seed: int) -> tuple[NDArray, NDArray]:
     decision = Guard.fit(**labelled.arguments(), random_state=seed).decide(**test.inputs)
     return decision.uncertainty, decision.accepted
-
-
-def logistic_guard(labelled: Log, test: Log, seed: int) -> tuple[NDArray, NDArray]:
-    """The guard's rows, signals and tests, with logistic regression in place of the SELE loss."""
-    call = inspect.signature(Guard.fit).bind(**labelled.arguments(), random_state=seed)
-    call.apply_defaults()
-    fitting, _ = prepare({name: call.arguments[name] for name in INPUTS}, call.arguments)
-    outcome = replace(fitting, learner=_regression_weights).run()
-    uncertainty = outcome.score(
-        fitting.schema.read({name: test.inputs.get(name) for name in INPUTS})
-    )
-    return uncertainty, outcome.rule.accept(uncertainty)
 
 
 def estimator(
@@ -91,13 +74,6 @@ def _draws(log: Log, n_labels: int, n_draws: int) -> Iterator[tuple[Log, Log]]:
     for _ in range(n_draws):
         order = rng.permutation(len(log))
         yield log.rows(order[:n_labels]), log.rows(order[n_labels : n_labels + _TEST_ROWS])
-
-
-def _regression_weights(columns: NDArray, losses: NDArray) -> NDArray:
-    """Logistic regression, or least squares for real losses, as scikit-learn sets them."""
-    is_binary = np.isin(losses, (0, 1)).all()
-    model = LogisticRegression(max_iter=1000) if is_binary else Ridge()
-    return model.fit(columns, losses).coef_.ravel()
 
 
 def _probabilities(log: Log) -> NDArray:

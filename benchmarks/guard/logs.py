@@ -17,7 +17,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
-from benchmarks.datasets import load
+from benchmarks.datasets import load, log_path
 from benchmarks.protocol import standardize
 
 _MODEL_ROWS = 4000
@@ -84,14 +84,14 @@ class Log:
 
 
 def _banking77(data: Path) -> Log:
-    with np.load(data / "logs" / "banking77.npz") as file:
+    with np.load(log_path("banking77.npz", data)) as file:
         seen, logits, embeddings, y = (file[k] for k in ("trained_on", "logits", "embeddings", "y"))
     return _split_log(seen, "logits", logits, embeddings, y, risk=0.02)
 
 
 def _banking77_words(data: Path) -> Log:
     """A linear model of word counts, with their leading singular directions as embeddings."""
-    with np.load(data / "logs" / "banking77.npz") as file:
+    with np.load(log_path("banking77.npz", data)) as file:
         seen, text, y = file["trained_on"], file["text"], file["y"]
     words = TfidfVectorizer(sublinear_tf=True).fit(text[seen]).transform(text)
     logits = (
@@ -134,7 +134,7 @@ def _housing(data: Path) -> Log:
 
 
 def _published_probabilities(name: str, risk: float, data: Path) -> Log:
-    with np.load(data / "logs" / f"{name}.npz") as file:
+    with np.load(log_path(f"{name}.npz", data)) as file:
         probabilities, y = file["probabilities"], file["y"]
     if probabilities.ndim == 3:  # One answer for each of several prompts.
         probabilities = probabilities.mean(axis=1)
@@ -142,7 +142,7 @@ def _published_probabilities(name: str, risk: float, data: Path) -> Log:
 
 
 def _resnet(data: Path) -> Log:
-    table = np.genfromtxt(data / "logs" / "resnet110_cifar10.csv", delimiter=",", names=True)
+    table = np.genfromtxt(log_path("resnet110_cifar10.csv", data), delimiter=",", names=True)
     inputs = {"certainty": table["confidence"], "predictions": table["pred_label"].astype(int)}
     return Log(inputs, {"labels": table["true_label"].astype(int)}, risk=0.02)
 

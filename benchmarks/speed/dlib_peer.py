@@ -4,16 +4,19 @@ With the wrong rows as `relevant` and all rows as `nonrelevant`, dlib's risk is 
 loss m. So its objective with `c = m / C` is F / C, and its `epsilon` is an absolute gap over m.
 """
 
-from importlib.util import find_spec
+import multiprocessing
+import signal
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from benchmarks.speed.contestants import NO_ITERATION_LIMIT, Attempt, Task
+from benchmarks.speed.peers import NO_LIMIT, Task
 from benchmarks.speed.problems import Floats, Problem
-from benchmarks.speed.timing import measure, measure_in_child
+from benchmarks.timing import measure, settle
 
 # Below this density, dense rows would be at least 2.5 times the bytes of sparse ones.
 _LEAST_DENSITY = 0.2
@@ -21,28 +24,52 @@ _PROBE_ITERATIONS = 10
 _CHUNK_ENTRIES = 100_000
 
 
-def is_installed() -> bool:
-    return find_spec("dlib") is not None
+def dlib_ranker(task: Task) -> tuple[float, Floats | None]:
+    """Only `train` is timed."""
+    form, mean_loss = _faster_form(task.problem), task.problem.losses.mean()
+    trainer = form.trainer(NO_LIMIT)
+    trainer.c = mean_loss / task.C
+    trainer.epsilon = (task.goal - task.optimum) / mean_loss
+    seconds, trained = measure_in_fork(lambda: trainer.train(form.samples), task.cap)
+    return seconds, trained and form.theta(trained)
 
 
-class DlibPeer:
-    """Holds one problem in whichever of dlib's two representations trains faster."""
+def measure_in_fork(call: Callable[[], Any], cap: float) -> tuple[float, Any]:
+    """dlib cannot be interrupted, so an alarm ends its process. The value is then None."""
 
-    def __init__(self, problem: Problem) -> None:
-        design = problem.design()
-        self._form = _Form(design, problem.losses)
-        if sparse.issparse(design) and design.nnz >= _LEAST_DENSITY * np.prod(design.shape):
-            self._form = min(self._form, _Form(design.toarray(), problem.losses), key=_Form.probe)
+    def call_with_alarm() -> Any:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, cap)
+        value = call()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        return value
 
-    def __call__(self, task: Task, cap: float) -> Attempt:
-        form, mean_loss = self._form, task.problem.losses.mean()
-        trainer = form.trainer(NO_ITERATION_LIMIT)
-        trainer.c = mean_loss / task.C
-        trainer.epsilon = (task.goal - task.optimum) / mean_loss
-        timing = measure_in_child(lambda: trainer.train(form.samples), cap)
-        if timing is None:
-            return Attempt(cap, is_capped=True, note=form.name)
-        return Attempt(timing.seconds, timing.n_runs, form.theta(timing.value), note=form.name)
+    settle()
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: sender.send(measure(call_with_alarm)))
+    child.start()
+    sender.close()
+    try:
+        return receiver.recv()
+    except EOFError:
+        child.join()
+        if child.exitcode != -signal.SIGALRM:
+            raise RuntimeError(f"the peer died with exit code {child.exitcode}") from None
+        return cap, None
+    finally:
+        receiver.close()
+        child.kill()
+        child.join()
+
+
+@lru_cache(maxsize=1)
+def _faster_form(problem: Problem) -> "_Form":
+    design = problem.design
+    form = _Form(design, problem.losses)
+    if sparse.issparse(design) and design.nnz >= _LEAST_DENSITY * np.prod(design.shape):
+        return min(form, _Form(design.toarray(), problem.losses), key=_Form.probe)
+    return form
 
 
 class _Form:
@@ -52,7 +79,6 @@ class _Form:
         import dlib
 
         self._is_sparse, self._dimension = sparse.issparse(matrix), matrix.shape[1]
-        self.name = "sparse" if self._is_sparse else "dense"
         self._trainer = dlib.svm_rank_trainer_sparse if self._is_sparse else dlib.svm_rank_trainer
         vector_type = dlib.sparse_vector if self._is_sparse else dlib.vector
         # Given a bare pair, `train` would spend time on copying it into such a list.

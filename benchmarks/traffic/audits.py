@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy import stats
 
+from benchmarks import Row, Run
 from benchmarks.guarantee import Floats, quartic
 from solver.selective import audit, compare_scores, rule_for_risk, rules_for_risk
 from solver.selective._targets import attempt_rule
@@ -89,8 +90,8 @@ def delays(good_rows: int, good_rate: float, runs: int, seed: int = 0) -> Floats
     return np.array([delay for delay in found if delay > 0])
 
 
-def false_alarm_lines(samples: int) -> Iterator[list[str]]:
-    yield ["what is false", "runs", "share of runs"]
+def false_alarm_table(run: Run) -> Iterator[Row]:
+    samples = 2 if run.quick else 1000
     trials: list[tuple[str, Trial, int]] = [
         ("`alarm`", alarm, samples),
         ("a binomial test at each of 200 looks", repeated_binomial_test, samples),
@@ -102,22 +103,22 @@ def false_alarm_lines(samples: int) -> Iterator[list[str]]:
         ("`coverage_alarm`, on 50,000 rows after calibrating on 1,000", coverage_alarm, samples),
     ]
     for name, trial, runs in trials:
-        yield [name, f"{runs:,}", f"{share_of(trial, runs):.1%}"]
+        yield {"what_is_false": name, "runs": runs, "share": share_of(trial, runs)}
 
 
-def delay_lines(samples: int) -> Iterator[list[str]]:
-    yield ["good rows before", "their risk", "median delay", "9 runs in 10", "within 1,500"]
+def delay_table(run: Run) -> Iterator[Row]:
+    samples = 2 if run.quick else 1000
     for good_rows, good_rate in ((0, RISK), (20_000, 0.02), (20_000, RISK)):
         found = delays(good_rows, good_rate, samples)
-        quantiles = np.quantile(found, [0.5, 0.9], method="higher")
-        before = [f"{good_rows:,}", f"{good_rate:.0%}" if good_rows else ""]
-        yield [*before, *(f"{rows:,.0f}" for rows in quantiles), f"{(found <= 1500).mean():.1%}"]
+        median, late = np.quantile(found, [0.5, 0.9], method="higher")
+        figures = {"median": median, "nine_in_ten": late, "within_1500": (found <= 1500).mean()}
+        yield {"good_rows": good_rows, "their_risk": good_rate} | figures
 
 
-def comparison_lines(samples: int) -> Iterator[list[str]]:
-    yield ["groups", "mean rows in each", "runs", "found to differ"]
+def comparison_table(run: Run) -> Iterator[Row]:
+    samples = 2 if run.quick else 1000
     for size in ((200, 1), (200, 8), (2000, 1)):
         # Large samples take longer, and are the easy case.
         runs = max(samples * 100 // size[0], 1)
         share = share_of(lambda rng, size=size: scores_differ(rng, *size), runs)
-        yield [f"{size[0]:,}", f"{size[1]}", f"{runs:,}", f"{share:.1%}"]
+        yield {"groups": size[0], "mean_size": size[1], "runs": runs, "found_to_differ": share}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
+from benchmarks import Row, Run
 from benchmarks.guarantee import CONFIDENCE, RISK, Floats, flat, quartic
 from solver.selective import rows_needed
 from solver.selective._segments import attempt_rules
@@ -105,25 +106,25 @@ def reached_share(
     return float(np.mean([coverage_of(*d, risk, confidence=confidence) >= coverage for d in draws]))
 
 
-def group_lines(samples: int) -> Iterator[list[str]]:
-    yield ["mean loss", "groups", "treatment", "coverage", "target broken"]
+def group_table(run: Run) -> Iterator[Row]:
+    samples = 2 if run.quick else 1000
     for case in GROUPS:
         for name, found in simulate_groups(case, samples).items():
-            broken = (found > case.optimum).mean()
-            yield [case.name, f"{case.n_groups:,}", name, f"{found.mean():.3f}", f"{broken:.1%}"]
+            figures = {"coverage": found.mean(), "broken": (found > case.optimum).mean()}
+            yield {"mean_loss": case.name, "groups": case.n_groups, "treatment": name} | figures
 
 
-def segment_lines(samples: int) -> Iterator[list[str]]:
-    yield ["mean loss", "rules", "coverage", "broken in any segment"]
+def segment_table(run: Run) -> Iterator[Row]:
+    samples = 2 if run.quick else 1000
     for case in (GROUPS[0], GROUPS[3]):
         for name, found in simulate_segments(case.mean_loss, samples).items():
             coverage = np.average(found, axis=1, weights=SEGMENT_SIZES).mean()
             broken = (found > case.optimum).any(axis=1).mean()
-            yield [case.name, name, f"{coverage:.3f}", f"{broken:.1%}"]
+            yield {"mean_loss": case.name, "rules": name, "coverage": coverage, "broken": broken}
 
 
-def budget_lines(samples: int) -> Iterator[list[str]]:
-    yield ["risk", "true risk", "options", "`rows_needed`", "its power", "least", "one test"]
+def budget_table(run: Run) -> Iterator[Row]:
+    samples = 2 if run.quick else 1000
     for risk, true_risk, options in BUDGETS:
         rng, terms = np.random.default_rng(0), dict(options)
         rows, power = rows_needed(risk, true_risk, **options), terms.pop("power", 0.9)
@@ -133,20 +134,15 @@ def budget_lines(samples: int) -> Iterator[list[str]]:
         enough = (
             n for n in sizes if reached_share(n, risk, true_risk, samples, rng, **terms) >= power
         )
-        least, reached = (
-            next(enough, 0),
-            reached_share(rows, risk, true_risk, samples, rng, **terms),
-        )
-        asked = ", ".join(f"{name} {value:g}" for name, value in options.items())
-        yield [
-            f"{risk}",
-            f"{true_risk}",
-            asked,
-            f"{rows:,}",
-            f"{reached:.1%}",
-            f"{least:,}",
-            f"{single:,}",
-        ]
+        yield {
+            "risk": risk,
+            "true_risk": true_risk,
+            "options": ", ".join(f"{name} {value:g}" for name, value in options.items()),
+            "rows_needed": rows,
+            "least": next(enough, 0),
+            "its_power": reached_share(rows, risk, true_risk, samples, rng, **terms),
+            "one_test": single,
+        }
 
 
 def _single_test_rows(risk: float, true_risk: float, confidence: float, power: float) -> int:

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from benchmarks import Row, Run
 from benchmarks.guarantee import quartic
 from solver import selective
 
 
-def scale_lines(samples: int) -> Iterator[list[str]]:
-    """Use 1,000 rows for each sample, which is a million by default."""
-    rng, n_rows = np.random.default_rng(0), 1000 * samples
+def scale_table(run: Run) -> Iterator[Row]:
+    """Groups have 10 rows, and segments 1,000."""
+    rng, n_rows = np.random.default_rng(0), 2000 if run.quick else 1_000_000
     u = rng.random(n_rows)
     rows = (u, rng.random(n_rows) < quartic(u))
     groups, by = (rng.integers(max(n_rows // size, 1), size=n_rows) for size in (10, 1000))
@@ -35,6 +36,5 @@ def scale_lines(samples: int) -> Iterator[list[str]]:
         ),
     }
     seconds = {name: timeit.timeit(call, number=1) for name, call in calls.items()}
-    yield [f"{n_rows:,} rows; groups of 10, segments of 1,000", "seconds", "in sorts"]
     for name, spent in seconds.items():
-        yield [name, f"{spent:.2f}", f"{spent / seconds['`np.argsort`']:.1f}"]
+        yield {"call": name, "seconds": spent, "in_sorts": spent / seconds["`np.argsort`"]}

@@ -1,6 +1,6 @@
-import argparse
 import bz2
 import gzip
+import shutil
 import zipfile
 
 import numpy as np
@@ -33,10 +33,15 @@ def host(tmp_path, monkeypatch):
     with zipfile.ZipFile(folder / "00459/avila.zip", "w") as archive:
         archive.writestr("avila/avila-tr.txt", "1.5,0,F\r\n-2,3,A\r\n")
         archive.writestr("avila/avila-ts.txt", "0,4,F\r\n")
-    monkeypatch.setattr(datasets, "HOSTS", dict.fromkeys(datasets.HOSTS, folder.as_uri() + "/"))
+    monkeypatch.setattr(datasets, "HOSTS", dict.fromkeys(datasets.HOSTS, "https://example.org/"))
+
+    def copy(url, target, *_):
+        shutil.copy(folder / url.removeprefix("https://example.org/"), target)
+
+    monkeypatch.setattr("pooch.core.choose_downloader", lambda *_, **__: copy)
     monkeypatch.setattr(datasets, "SHAPES", dict.fromkeys(datasets.SHAPES, (3, 2)))
-    monkeypatch.setattr(datasets, "fetch_california_housing", lambda **_: (np.array(X), Y))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(datasets, "fetch_california_housing", lambda **_: (np.array(X), np.array(Y)))
+    monkeypatch.setattr(datasets, "CACHE", tmp_path / "cache")
     return folder
 
 
@@ -44,7 +49,6 @@ def host(tmp_path, monkeypatch):
 def test_download_reads_each_published_format(name):
     features, labels = datasets.load(name)
     assert (features.tolist(), labels.tolist()) == (X, Y)
-    assert [file.name for file in datasets.cache_dir().iterdir()] == [f"{name}.npz"]
 
 
 def test_second_load_needs_no_host(host):
@@ -53,35 +57,10 @@ def test_second_load_needs_no_host(host):
     assert datasets.load("codrna")[0].tolist() == X
 
 
-def test_download_with_missing_rows_is_not_cached(host):
+def test_download_with_missing_rows_is_refused(host):
     (host / "cod-rna.t").write_bytes(b"-1 1:-2 2:3\n")
-    with pytest.raises(ValueError, match=r"codrna has shape \(2, 2\), not \(3, 2\)"):
+    with pytest.raises(ValueError, match=r"codrna in .* has shape \(2, 2\), not \(3, 2\)"):
         datasets.load("codrna")
-    assert not datasets.cache_dir().exists()
-
-
-@pytest.mark.parametrize(
-    ("name", "file"),
-    [
-        ("avila", "00459/avila.zip"),
-        ("covtype", "covtype/covtype.data.gz"),
-        ("ijcnn1", "ijcnn1.tr.bz2"),
-    ],
-)
-def test_cut_download_names_the_file(host, name, file):
-    (host / file).write_bytes((host / file).read_bytes()[:20])
-    with pytest.raises(OSError, match=f"could not download .*{file}"):
-        datasets.load(name)
-
-
-def test_failed_save_leaves_no_file(tmp_path):
-    class Unreadable:
-        def __array__(self, *args, **options):
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        datasets.save_arrays(tmp_path / "out" / "a.npz", X=np.ones(3), y=Unreadable())
-    assert list((tmp_path / "out").iterdir()) == []
 
 
 def test_folder_is_read_with_small_integers_widened(tmp_path):
@@ -91,24 +70,7 @@ def test_folder_is_read_with_small_integers_widened(tmp_path):
     assert labels.dtype == np.int64
 
 
-def test_bad_names_and_files_are_refused(tmp_path):
-    with pytest.raises(ValueError, match="name must be one of avila"):
-        datasets.load("iris")
-    with pytest.raises(FileNotFoundError, match=r"letter\.npz"):
-        datasets.load("letter", tmp_path)
-    (tmp_path / "letter.npz").write_text("text")
-    with pytest.raises(ValueError, match="with arrays X and y"):
-        datasets.load("letter", tmp_path)
-    np.savez(tmp_path / "letter.npz", X=X, y=[0])
-    with pytest.raises(ValueError, match="one y for each row"):
-        datasets.load("letter", tmp_path)
-
-
-def test_data_option(tmp_path, capsys):
-    parser = argparse.ArgumentParser()
-    datasets.add_data_option(parser)
-    assert parser.parse_args([]).data is None
-    assert parser.parse_args(["--data", str(tmp_path)]).data == tmp_path
-    with pytest.raises(SystemExit):
-        parser.parse_args(["--data", str(tmp_path / "absent")])
-    assert "is not a folder" in capsys.readouterr().err
+def test_a_missing_log_is_named(tmp_path):
+    for folder in (None, tmp_path):
+        with pytest.raises(FileNotFoundError, match=r"logs/imdb\.npz in the folder that --data"):
+            datasets.log_path("imdb.npz", folder)

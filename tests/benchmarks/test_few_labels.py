@@ -1,18 +1,15 @@
 """The benchmark of few labels, on small stand-ins for the public data."""
 
-import re
-
 import numpy as np
 
-from benchmarks import few_labels
-from benchmarks.datasets import save_arrays
+from benchmarks import Run, few_labels
 from tests.estimators.problems import noisy_region
 
 
-def test_command_prints_paired_differences(tmp_path, capsys, monkeypatch):
+def test_the_tables_hold_paired_differences(tmp_path, monkeypatch):
     monkeypatch.setattr("solver.estimators._forest._ROUNDS", 8)
     X, y = noisy_region(4000)
-    save_arrays(tmp_path / "covtype.npz", X=X, y=y)
+    np.savez(tmp_path / "covtype.npz", X=X, y=y)
     confidence = np.linspace(0.5, 1, 400)
     (tmp_path / "logs").mkdir()
     np.savetxt(
@@ -21,8 +18,7 @@ def test_command_prints_paired_differences(tmp_path, capsys, monkeypatch):
         delimiter=",",
         header="true_label,pred_label,confidence",
     )
-    options = "--sets covtype --labels 1000 --log-labels 100 --draws 1"
-    few_labels.main(["--data", str(tmp_path), *options.split()])
-    gain, *excess_areas = map(float, re.findall(r"([+-][\d.]+) ±", capsys.readouterr().out))
-    assert gain > 10
-    assert excess_areas == [0, 0]
+    run = Run(tmp_path, quick=True)
+    assert next(few_labels.coverage_table(run))["gain"] > 10
+    ranked = next(few_labels.ranker_table(run))
+    assert (ranked["as_certainty"], ranked["as_column"]) == (0, 0)

@@ -13,8 +13,6 @@ def test_every_learner_finds_the_column_that_explains_real_losses():
 
 
 def test_a_verdict_needs_a_steady_and_worthwhile_difference():
-    ones = np.ones(3)
-    assert verdict(np.array([0.8, 0.81, 0.79]), ones) == "0.80 ± 0.01, SELE"
-    assert verdict(np.array([1.2, 1.21, 1.19]), ones).endswith("other")
-    assert verdict(np.array([0.6, 1.0, 0.8]), ones).endswith("tie")
-    assert verdict(0.995 * ones, ones).endswith("tie")
+    ratios = [[0.8, 0.81, 0.79], [1.2, 1.21, 1.19], [0.6, 1.0, 0.8], [0.995] * 3]
+    winners = [verdict(np.array(ours), np.ones(3))["winner"] for ours in ratios]
+    assert winners == ["SELE", "other", "tie", "tie"]

@@ -3,7 +3,8 @@
 import pytest
 from scipy import stats
 
-from benchmarks.guarantee import Scenario, error_floor, flat, main, quartic, simulate, waves
+from benchmarks import Run
+from benchmarks.guarantee import Scenario, error_floor, flat, quartic, rules, simulate, waves
 
 
 def assert_rarely_broken(outcome, samples):
@@ -46,8 +47,5 @@ def test_a_risk_over_the_target_is_rarely_certified(scenario):
     assert_rarely_broken(outcome, 1000)
 
 
-def test_the_command_prints_a_table(capsys):
-    main(["--samples", "2"])
-    lines = capsys.readouterr().out.splitlines()
-    assert lines[2].startswith("| 0.5 u^4 | 0/1 | u | 500 |")
-    assert "| 0.669 |" in lines[2]
+def test_the_table_knows_the_optimum():
+    assert next(rules(Run(quick=True)))["optimum"] == pytest.approx(0.669, abs=1e-3)

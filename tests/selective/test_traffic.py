@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from benchmarks import Run
 from benchmarks.guarantee import flat
-from benchmarks.traffic import audits, rules
-from benchmarks.traffic.__main__ import TABLES, main
+from benchmarks.traffic import TABLES, audits, rules
 from solver.selective import audit
 
 
@@ -58,9 +58,7 @@ def test_a_risen_risk_is_caught_soon_even_after_many_good_rows():
     assert np.mean(audits.delays(20_000, 0.02, 30) <= 3000) >= 0.9
 
 
-def test_the_command_prints_every_table(capsys, monkeypatch):
+def test_every_table_has_rows_of_one_shape(monkeypatch):
     monkeypatch.setattr(rules, "BUDGETS", rules.BUDGETS[-1:])
-    main(["--samples", "2"])
-    tables = capsys.readouterr().out.strip().split("\n\n")
-    assert len(tables) == len(TABLES)
-    assert all(len({line.count("|") for line in table.splitlines()}) == 1 for table in tables)
+    tables = [list(table(Run(quick=True))) for table in TABLES.values()]
+    assert all(len({tuple(row) for row in table}) == 1 for table in tables)

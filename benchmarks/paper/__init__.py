@@ -1,1 +1,0 @@
-"""The experiment of Franc and Prusa (ICML 2019), described in docs/paper.md."""
