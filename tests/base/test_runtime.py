@@ -1,6 +1,5 @@
 """Threads and the compile cache are optional: without them the answers are the same."""
 
-import sys
 import threading
 
 import numpy as np
@@ -48,8 +47,8 @@ def test_each_share_runs_once_when_threads_run_out(n_available, monkeypatch):
     assert sorted(ran) == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize("part", ["IndexDataCacheFile", "Cache._load_overload"])
-def test_kernels_compile_when_numbas_private_cache_moves(part, monkeypatch):
-    monkeypatch.delitem(sys.modules, "solver._base.jit_cache", raising=False)
-    monkeypatch.delattr(f"numba.core.caching.{part}")
-    assert kernel()(lambda value: value + 1)(1) == 2
+@pytest.mark.parametrize("part", ["_reduce", "_rebuild"])
+def test_kernels_compile_when_numbas_private_parts_move(part, monkeypatch, tmp_path):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.delattr(f"numba.core.compiler.CompileResult.{part}")
+    assert [kernel()(lambda value: value + 1)(1) for _ in range(2)] == [2, 2]
