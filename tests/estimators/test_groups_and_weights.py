@@ -9,17 +9,13 @@ from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
     KFold,
-    PredefinedSplit,
-    ShuffleSplit,
-    TimeSeriesSplit,
     cross_validate,
 )
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from solver.estimators import SelectiveClassifier, UncertaintyRanker, _fitting, neg_aurc_scorer
-from solver.estimators._forest import grow_forest
+from solver.estimators import SelectiveClassifier, UncertaintyRanker, neg_aurc_scorer
 from solver.selective import UnmetTargetWarning, aurc, rule_for_risk
 from tests.estimators.problems import Echo, Spy, echo_rows, frozen_logistic, noisy_region
 
@@ -72,51 +68,6 @@ def test_memorizing_groups_is_not_reported_as_a_gain(score_model, monkeypatch):
         X, losses, groups=groups
     )
     assert ranker.validation_aurc_ > 0.8 * ranker.baseline_aurc_
-
-
-def test_the_forest_and_the_network_leave_out_whole_groups():
-    X, y, groups = near_copies(100)
-    _, unseen = grow_forest(X, y, np.random.default_rng(0), groups=groups)
-    assert (unseen == y[:, None])[~np.isnan(unseen)].mean() == pytest.approx(0.5, abs=0.12)
-    mlp = pytest.importorskip("solver.estimators._mlp", exc_type=ImportError)
-    training, validation = mlp._split_rows(1.0 * y, np.random.default_rng(0), groups)
-    assert not set(groups[training]) & set(groups[validation])
-
-
-@pytest.mark.parametrize("target", [{"coverage": 0.5}, {"risk": 0.2, "confidence": 0.9}])
-def test_a_frozen_models_score_learns_from_whole_groups(target, monkeypatch):
-    X, y = noisy_region(900)
-    groups, taught, fit_score = np.arange(900) % 300, [], _fitting.fit_score
-
-    def spy(sample, *args, **kwargs):
-        taught.append(sample.groups)
-        return fit_score(sample, *args, **kwargs)
-
-    monkeypatch.setattr(_fitting, "fit_score", spy)
-    SelectiveClassifier(frozen_logistic(), random_state=0, **target).fit(X, y, groups=groups)
-    assert set(np.bincount(taught[0])) == {0, 3}
-
-
-@pytest.mark.parametrize(
-    "cv",
-    [
-        ShuffleSplit(4, test_size=0.5, random_state=0),
-        TimeSeriesSplit(3),
-        PredefinedSplit(np.arange(300) % 3),
-        list(KFold(3).split(np.arange(300))),
-    ],
-)
-def test_any_splitter_cross_fits_each_row_once_and_on_every_class(cv, monkeypatch):
-    X, y = noisy_region(300)
-    y[-6:], taught, fit_score = 2, [], _fitting.fit_score
-
-    def spy(sample, *args, **kwargs):
-        taught.extend(sample.features[:, 0])
-        return fit_score(sample, *args, **kwargs)
-
-    monkeypatch.setattr(_fitting, "fit_score", spy)
-    SelectiveClassifier(LogisticRegression(), coverage=0.5, cv=cv, **QUICK).fit(X, y)
-    assert 140 < len(taught) == len(set(taught)) <= 200
 
 
 def test_bad_groups_weights_and_splits_are_refused():

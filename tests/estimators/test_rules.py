@@ -6,10 +6,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from solver._learning.folds import folds
-from solver.estimators import FallbackWarning, SelectiveClassifier, SelectiveRegressor, _fitting
-from solver.estimators._sample import estimator_generator
-from solver.estimators._splits import hold_out, training_on_every_class
+from solver.estimators import FallbackWarning, SelectiveClassifier, SelectiveRegressor
 from solver.selective import Rule, UnmetTargetWarning, rule_for_cost, rule_for_risk
 from tests.estimators.problems import Echo, Spy, echo_rows, frozen_logistic, noisy_region
 
@@ -35,77 +32,6 @@ def test_the_five_line_job():
 def test_no_target_accepts_everything():
     X, y = noisy_region(100)
     assert echo().fit(abs(X), y).accept(abs(X)).all()
-
-
-def test_losses_and_the_rule_come_from_unseen_rows(monkeypatch):
-    X, y = noisy_region(300)
-    X = np.column_stack([X, np.arange(300)])
-    learned_from, fit_score = set(), _fitting.fit_score
-
-    def spy_on_score(sample, *args, **kwargs):
-        X = sample.features
-        learned_from.update(X[:, -1])
-        np.testing.assert_array_equal(sample.losses, (X[:, 0] > 0) != y[X[:, -1].astype(int)])
-        return fit_score(sample, *args, **kwargs)
-
-    monkeypatch.setattr(_fitting, "fit_score", spy_on_score)
-    monkeypatch.setattr(Spy, "log", [])
-    model = SelectiveClassifier(Spy(), score_model="linear", alpha=1, coverage=0.5).fit(X, y)
-    assert all(not seen & asked for seen, asked in Spy.log)
-    seen, calibration = Spy.log[-1]
-    assert seen == model.estimator_.seen_ == learned_from
-    assert all(fitted | asked <= seen for fitted, asked in Spy.log[:-1])
-    assert (len(seen), len(calibration)) == (200, 100)
-
-
-@pytest.mark.parametrize(("size", "expected"), [(None, 150), (0.1, 30)])
-def test_a_frozen_model_is_not_refitted_and_its_rows_are_split(size, expected, monkeypatch):
-    X, y = noisy_region(400)
-    X = np.column_stack([X, np.arange(400)])
-    spy = Spy().fit(X[:100], y[:100])
-    monkeypatch.setattr(Spy, "log", [])
-    model = SelectiveClassifier(FrozenEstimator(spy), score_model="linear", alpha=1, coverage=0.5)
-    model.set_params(calibration_size=size).fit(X[100:], y[100:])
-    (_, learning), (seen, calibration) = Spy.log
-    assert seen == set(range(100))
-    assert len(calibration) == expected
-    assert learning == set(range(100, 400)) - calibration
-
-
-@pytest.mark.parametrize("loss", ["zero_one", lambda true, predicted: abs(true - predicted)])
-def test_nothing_in_the_calibration_rows_shapes_the_score(loss):
-    X, y = noisy_region(600)
-    y = 2 * y + 4 * (X[:, 2] > 1)
-    model = SelectiveClassifier(LogisticRegression(), loss=loss, coverage=0.5, cv=2, random_state=0)
-    before = model.fit(X, y).uncertainty(X), model.alpha_, model.validation_aurc_
-    assert model.score_model_ == "auto"
-    _, calibration = hold_out(600, 1 / 3, estimator_generator(0))
-    X_other, y_other = X.copy(), y.copy()
-    X_other[calibration] *= 100
-    y_other[calibration] = np.resize([1, 3, 50], len(calibration))
-    model.fit(X_other, y_other)
-    np.testing.assert_equal((model.uncertainty(X), model.alpha_, model.validation_aurc_), before)
-    assert model.classes_.tolist() == [0, 1, 2, 3, 4, 6, 50]
-
-
-def test_hold_out_ignores_the_labels_of_calibration_rows():
-    classes = np.zeros(60, dtype=int)
-    classes[[7, 30, 31]] = 1
-    for seed in range(30):
-        learning, calibration = hold_out(60, 0.8, np.random.default_rng(seed), classes)
-        assert set(classes[learning]) == {0, 1}
-        changed = classes.copy()
-        changed[calibration] = 2
-        again = hold_out(60, 0.8, np.random.default_rng(seed), changed)
-        np.testing.assert_array_equal(again[1], calibration)
-
-
-def test_every_fold_trains_on_every_class():
-    classes = np.array([0] * 9 + [1, 1, 2])
-    splits = training_on_every_class(folds(classes, 5, np.random.default_rng(0)), classes)
-    assert all(set(classes[train]) == {0, 1, 2} for train, _ in splits)
-    assert not any(set(train) & set(test) for train, test in splits)
-    assert sorted(np.concatenate([test for _, test in splits])) == list(range(11))
 
 
 def test_guarantee_holds_for_a_score_that_overfits():

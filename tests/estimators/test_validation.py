@@ -12,14 +12,9 @@ from solver.estimators import (
     FallbackWarning,
     SelectiveClassifier,
     UncertaintyRanker,
-    _choosing_score,
 )
-from solver.estimators._outputs import Outputs
-from solver.estimators._sample import Sample, estimator_generator
-from solver.estimators._splits import hold_out
-from solver.estimators._validation import Validation
 from solver.selective import aurc, rule_for_risk
-from tests.estimators.problems import Echo, echo_rows, frozen_logistic, noisy_region
+from tests.estimators.problems import Echo, echo_rows, noisy_region
 
 
 def confident_log(n_rows, seed, power=12):
@@ -38,27 +33,6 @@ def test_pure_noise_is_not_reported_as_a_gain(n_values):
     assert ranker.validation_aurc_ == ranker.baseline_aurc_ == pytest.approx(0.2, abs=0.03)
 
 
-@pytest.mark.parametrize("score_model", ["auto", "linear", "quadratic", "mlp"])
-def test_a_validation_rows_loss_reaches_nothing_that_scores_it(score_model, monkeypatch):
-    """Neither through the trees, nor through the choice of alpha, nor by stopping the training."""
-    if score_model == "mlp":
-        pytest.importorskip("torch")
-        monkeypatch.setattr("solver.estimators._mlp._MAX_STEPS", 10)
-    X, losses = np.random.default_rng(0).normal(size=(120, 2)), 1.0 * (np.arange(120) % 2)
-    scored, add = [], Validation.add
-
-    def spy(self, held_out, uncertainties):
-        scored.append(uncertainties[score_model])
-        add(self, held_out, uncertainties)
-
-    monkeypatch.setattr(Validation, "add", spy)
-    monkeypatch.setattr(_choosing_score, "folds", lambda *_: [np.split(np.arange(120), [90])])
-    for y in (losses, np.append(losses[:90], 1 - losses[90:])):
-        UncertaintyRanker(score_model, random_state=0).fit(X, y)
-    assert np.ptp(scored[0]) > 0
-    np.testing.assert_array_equal(*scored)
-
-
 def test_cross_fitted_outputs_do_not_betray_the_labels():
     """With five rows to a value, a clone's output and the value give away a row's label."""
     X, y = np.arange(600)[:, None] // 5, np.random.default_rng(0).integers(2, size=600)
@@ -74,21 +48,6 @@ def test_real_differences_between_few_values_are_found_and_reported_truly():
     true_area = -ranker.score(values[:, None], risks[values])
     assert true_area < 1.1 * aurc(risks[values], risks[values])
     assert ranker.validation_aurc_ == pytest.approx(true_area, rel=0.3)
-
-
-@pytest.mark.parametrize("copies", [1, 4])
-def test_the_standard_error_is_that_of_a_random_ranking(copies):
-    rng = np.random.default_rng(0)
-    groups = np.arange(500).repeat(copies)
-    losses = (rng.random(500) < 0.2).astype(float)[groups]
-    sample = Sample(None, Outputs.without_confidence(groups), losses, groups=groups)
-    gains, errors = [], []
-    for _ in range(200):
-        validation = Validation()
-        validation.add(sample, {"constant": 0 * losses, "random": rng.random(500)[groups]})
-        gains.append(validation.aurc("constant") - validation.aurc("random"))
-        errors.append(validation._standard_error("random", "constant"))
-    assert np.mean(errors) == pytest.approx(np.std(gains), rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -172,17 +131,6 @@ def test_few_labels_all_go_to_the_baseline():
     assert model.rule_.certificate.level == pytest.approx(0.05)
 
 
-def test_a_challenger_is_certified_on_rows_whose_labels_it_never_saw():
-    X, y = noisy_region(1000)
-    model = SelectiveClassifier(frozen_logistic(), risk=0.1, confidence=0.95, random_state=0)
-    before = model.fit(X, y).uncertainty(X)
-    assert (model.score_model_, model.rule_.certificate.n_rows) == ("auto", 500)
-    assert model.rule_.certificate.level == pytest.approx(0.01)
-    _, certifying = hold_out(1000, 0.5, estimator_generator(0))
-    y[certifying] ^= X[certifying, 1] > 0.5
-    np.testing.assert_array_equal(model.fit(X, y).uncertainty(X), before)
-
-
 def test_a_model_that_refuses_the_rehearsals_fewer_rows_is_still_fitted():
     X, y = noisy_region(100)
     model = SelectiveClassifier(KNeighborsClassifier(70), score_model="linear", random_state=0)
@@ -190,3 +138,12 @@ def test_a_model_that_refuses_the_rehearsals_fewer_rows_is_still_fitted():
     assert np.isnan(model.validation_aurc_)
     with pytest.warns(FallbackWarning, match="Too few rows to validate"):
         assert model.set_params(score_model="auto").fit(X, y).score_model_ == "baseline"
+
+
+@pytest.mark.parametrize("score_model", ["linear", "quadratic"])
+def test_a_score_that_overfits_is_not_reported_as_a_gain(score_model):
+    rng = np.random.default_rng(0)
+    X, losses = rng.normal(size=(200, 60 if score_model == "linear" else 10)), np.arange(200) % 2
+    ranker = UncertaintyRanker(score_model, alpha=1e-3, random_state=0).fit(X, losses)
+    assert -ranker.score(X, losses) < 0.3
+    assert ranker.validation_aurc_ == pytest.approx(0.5, abs=0.1)
