@@ -4,8 +4,8 @@ import hashlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,10 @@ from sklearn.utils.validation import validate_data
 
 from solver._base.arrays import (
     Floats,
+    MatrixLike,
+    Shaped,
+    SupportsArray,
+    VectorLike,
     as_array,
     first_tensor,
     is_narrow,
@@ -23,6 +27,31 @@ from solver._base.arrays import (
 )
 from solver._base.errors import RowError, renumbered
 from solver._base.tables import Table, check_names
+
+
+class Model(Protocol):
+    """A classifier or regressor in scikit-learn's conventions."""
+
+    @property
+    def predict(self) -> Callable[..., Any]: ...
+
+
+class Splitter(Protocol):
+    """A cross-validator, such as `KFold`."""
+
+    @property
+    def split(self) -> Callable[..., Any]: ...
+
+    @property
+    def get_n_splits(self) -> Callable[..., Any]: ...
+
+
+#: One entry for each row: an array, a table, a sparse matrix, or a list of documents or records.
+Inputs: TypeAlias = SupportsArray | Shaped | Sequence[object]
+CrossValidation: TypeAlias = int | Splitter | Iterable[tuple[VectorLike, VectorLike]]
+LossFunction: TypeAlias = Callable[[NDArray[Any], NDArray[Any]], VectorLike]
+ClassificationLoss: TypeAlias = Literal["zero_one"] | MatrixLike | LossFunction
+
 
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-"""What the selective classifier and regressor have in common."""
+"""The classifier and the regressor that abstain."""
 
 import contextlib
 from abc import ABC, abstractmethod
@@ -6,22 +6,29 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin
 from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from solver._base.arrays import Floats, LabelsLike, Seed, VectorLike, as_number
 from solver._base.errors import warn
-from solver.estimators._cross_fitting import checked_cv
-from solver.estimators._fitting import Fit, Plan, is_frozen, observe
-from solver.estimators._labelled import FIT_REQUESTS, LabelledRows
-from solver.estimators._overlap import SeenRows, fingerprint
-from solver.estimators._probe import ModelProbe, repeats_its_predictions
-from solver.estimators._rows import as_rows, check_columns, count_rows, draw_for_rows, take_rows
-from solver.estimators._sample import ScoreOptions, estimator_generator
-from solver.estimators._target import Target
-from solver.estimators._tasks import Task
-from solver.estimators._types import Inputs
+from solver.estimators._fitting import Fit, Plan, Target, checked_cv, is_frozen, observe
+from solver.estimators._rows import (
+    ClassificationLoss,
+    CrossValidation,
+    Inputs,
+    LossFunction,
+    Model,
+    as_rows,
+    check_columns,
+    count_rows,
+    draw_for_rows,
+    take_rows,
+)
+from solver.estimators._sample import FIT_REQUESTS, LabelledRows, ScoreOptions, estimator_generator
+from solver.estimators._seen import ModelProbe, SeenRows, fingerprint, repeats_its_predictions
+from solver.estimators._tasks import Classification, Regression, Task
 from solver.selective import Rule, VoidGuaranteeWarning
 
 
@@ -196,6 +203,11 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         truth = self._task.check_y(y, count_rows(X))
         return self._task.with_loss(self.loss).losses(truth, self._task.read(self.estimator_, X))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from solver._released.estimators import upgrade
+
+        super().__setstate__(upgrade(state))
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         with contextlib.suppress(AttributeError):  # A model of the user's own may have no tags.
@@ -281,3 +293,228 @@ def _voided(rule: Rule, cause: str) -> Rule:
     """Warn, and return the rule without its certificate."""
     warn(f"The guarantee is void: {cause}", VoidGuaranteeWarning)
     return Rule(rule.threshold, rule.tie_probability)
+
+
+def _has_probabilities(self: Any) -> bool:
+    return hasattr(getattr(self, "estimator_", self.estimator), "predict_proba")
+
+
+class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[misc]
+    """A classifier with a learned uncertainty score, and a rule for when to trust it.
+
+    `predict` returns ordinary labels, and `accept` says which of them to act on. Set at most one
+    of `risk`, `coverage` and `cost`. With none, all rows go to learning the score and every
+    prediction is accepted.
+
+    Parameters
+    ----------
+    estimator : classifier or Pipeline
+        Wrap a fitted model in `sklearn.frozen.FrozenEstimator`, and pass `fit` rows that it has
+        not seen. Anything else is cloned and fitted, and its losses come from cross-fitting.
+    score_model : {"auto", "baseline", "linear", "quadratic", "mlp"}, default "auto"
+        "baseline" is the model's own doubt: its expected loss (1 - p of the prediction, for the
+        0/1 loss), or else minus its top decision value. "linear", "quadratic" and "mlp" (extra
+        `torch`) are functions of X with separate weights for each predicted label. "auto"
+        combines the model's doubt with second opinions, unless a simpler score validates
+        as well, or the baseline is certified to accept more.
+    risk : float, optional
+        Accept as much as possible while the mean loss of the accepted rows is at most this.
+    coverage : float in [0, 1], optional
+        Accept this share of the rows.
+    cost : float, optional
+        The price of a rejection, in the unit of the loss. The rule minimizes the total.
+    confidence : float in (0, 1), optional
+        Guarantee `risk` on new rows with this probability, if rows are independent draws from
+        one distribution. Without it, `risk` is missed about half the time.
+    loss : "zero_one", array of shape (n_classes, n_classes) or callable, default "zero_one"
+        A matrix is indexed ``loss[true, predicted]``, in the order of `classes_`. A callable
+        ``loss(y_true, y_pred)`` maps two arrays of labels to one loss per row. The loss judges
+        the model's predictions; it does not change them.
+    max_loss : float, optional
+        For `confidence`, if a label outside `classes_` could incur a larger loss than those in
+        it. By default the possible losses are known from `loss`, which gives a tighter test.
+    alpha : float, optional
+        The score's regularization, `solver.solve`'s C: larger regularizes more. None chooses it
+        on validation rows.
+    cv : int, splitter or iterable of (train, test) indices, default 5
+        The folds of cross-fitting, for an estimator that is not frozen. A splitter is given
+        only the rows that the rule leaves, and must keep `groups` whole.
+    calibration_size : float in (0, 1), optional
+        The share of rows, or of groups, that `fit` keeps for the rule: by default a half for a
+        frozen estimator (more, to certify "auto" with few rows), and a third for any other. A
+        frozen estimator's baseline uses all rows.
+    random_state : int, RandomState, Generator or None
+        Seeds the splits, the score and the rule's draws, but not `estimator`.
+    n_jobs : int, optional
+        Workers for cross-fitting, the forests and the solver. None is one, and -1 is all cores.
+    verbose : bool, default False
+        Show progress bars.
+
+    Attributes
+    ----------
+    estimator_ : the fitted model
+    classes_ : ndarray
+        The labels in `y`, and those that a frozen estimator knows.
+    rule_ : solver.selective.Rule
+    score_model_ : str
+        The score in use: `score_model`, or "baseline" after a fallback.
+    alpha_ : float or None
+        None for the baseline, and where "auto" has settled on the column of X that ranks best.
+    validation_aurc_, baseline_aurc_ : float
+        The area under the risk-coverage curve of the score in use and of the baseline, on the
+        same validation rows, which a rehearsal of the fit left out. Lower is better.
+    n_features_in_, feature_names_in_
+        Set if X is a table, and if it has column names.
+
+    Warns
+    -----
+    FallbackWarning
+        If there are too few errors to learn a score from.
+    solver.selective.UnmetTargetWarning
+        If the target cannot be met.
+    VoidGuaranteeWarning
+        If the model predicts at random, or has changed, or the rule is not for today's target.
+
+    Examples
+    --------
+    >>> from sklearn.frozen import FrozenEstimator
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(2000, 2))
+    >>> y = X[:, 0] + rng.normal(size=2000) / 2 > 0
+    >>> model = FrozenEstimator(LogisticRegression().fit(X[:500], y[:500]))
+    >>> selective = SelectiveClassifier(model, risk=0.05, confidence=0.95, random_state=0)
+    >>> selective.fit(X[500:], y[500:]).accept([[2.0, 0.0], [0.0, 0.0]])
+    array([ True, False])
+    """
+
+    def __init__(
+        self,
+        estimator: Model,
+        *,
+        score_model: str = "auto",
+        risk: float | None = None,
+        coverage: float | None = None,
+        cost: float | None = None,
+        confidence: float | None = None,
+        loss: ClassificationLoss = "zero_one",
+        max_loss: float | None = None,
+        alpha: float | None = None,
+        cv: CrossValidation = 5,
+        calibration_size: float | None = None,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.estimator = estimator
+        self.score_model = score_model
+        self.risk = risk
+        self.coverage = coverage
+        self.cost = cost
+        self.confidence = confidence
+        self.loss = loss
+        self.max_loss = max_loss
+        self.alpha = alpha
+        self.cv = cv
+        self.calibration_size = calibration_size
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The labels, in sorted order."""
+        if not isinstance(task := getattr(self, "_task", None), Classification):
+            raise AttributeError("classes_ is set by fit")
+        return task.classes
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Inputs) -> Floats:
+        """Return the model's probabilities of `classes_`; zero for one that it has never seen.
+
+        Parameters
+        ----------
+        X : anything that the estimator takes, with one entry per row
+        """
+        X = self._checked_rows(X)
+        known = np.asarray(self.estimator_.predict_proba(X))
+        columns = self._task.encode(getattr(self.estimator_, "classes_", self.classes_))
+        probabilities = np.zeros((len(known), len(self.classes_)), dtype=known.dtype)
+        probabilities[:, columns.astype(np.intp)] = known
+        return probabilities
+
+    def _new_task(self, y: Any, n_rows: int) -> tuple[Task, NDArray[Any]]:
+        y = Classification.check_y(y, n_rows)
+        known = getattr(self.estimator, "classes_", None) if is_frozen(self.estimator) else None
+        return Classification(self.loss, y, known), y
+
+
+class SelectiveRegressor(RegressorMixin, SelectiveEstimator):  # type: ignore[misc]
+    """A regressor with a learned uncertainty score, and a rule for when to trust it.
+
+    It has the parameters, methods and attributes of `SelectiveClassifier`, except for these.
+
+    Parameters
+    ----------
+    estimator : regressor or Pipeline
+        With one target. Wrap a fitted model in `sklearn.frozen.FrozenEstimator`.
+    score_model : {"auto", "baseline", "linear", "quadratic", "mlp"}, default "auto"
+        "baseline" is the predictive standard deviation if the model's `predict` takes
+        `return_std`, and otherwise a constant. The learned scores have one set of weights.
+    loss : "absolute_error", "squared_error" or callable, default "absolute_error"
+        A callable ``loss(y_true, y_pred)`` maps two arrays to one loss per row. If it returns
+        booleans, such as whether the error is over a tolerance, `confidence` uses exact
+        binomial tests and needs no `max_loss`.
+    max_loss : float, optional
+        The largest loss that can ever occur, which `confidence` needs. The largest in the
+        sample is not such a bound, and a loss above it is an error.
+    risk, coverage, cost, confidence, alpha, cv, calibration_size, random_state, n_jobs, verbose
+        As in `SelectiveClassifier`.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(size=(600, 2))
+    >>> y = X[:, 0] + X[:, 1] * rng.normal(size=600)  # The noise grows with column 1.
+    >>> selective = SelectiveRegressor(Ridge(), score_model="linear", coverage=0.5, random_state=0)
+    >>> selective.fit(X, y).accept([[0.5, 0.1], [0.5, 0.9]])
+    array([ True, False])
+    """
+
+    def __init__(
+        self,
+        estimator: Model,
+        *,
+        score_model: str = "auto",
+        risk: float | None = None,
+        coverage: float | None = None,
+        cost: float | None = None,
+        confidence: float | None = None,
+        loss: str | LossFunction = "absolute_error",
+        max_loss: float | None = None,
+        alpha: float | None = None,
+        cv: CrossValidation = 5,
+        calibration_size: float | None = None,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.estimator = estimator
+        self.score_model = score_model
+        self.risk = risk
+        self.coverage = coverage
+        self.cost = cost
+        self.confidence = confidence
+        self.loss = loss
+        self.max_loss = max_loss
+        self.alpha = alpha
+        self.cv = cv
+        self.calibration_size = calibration_size
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _new_task(self, y: Any, n_rows: int) -> tuple[Task, NDArray[Any]]:
+        y = Regression.check_y(y, n_rows)
+        return Regression(self.loss), y

@@ -8,14 +8,17 @@ from sklearn.utils.validation import column_or_1d
 
 from solver._base.arrays import Floats, as_array, as_losses, as_real, as_vector, without_tensors
 from solver._base.labels import Codes, encode_labels, lookup_labels
-from solver.estimators._models import (
+from solver.estimators._outputs import (
     PROBABILITIES_FOR_LABELS,
+    Outputs,
     fit_clone,
     is_native_booster,
+    last_step,
+    read_classifier,
+    read_regressor,
     without_gaps,
     wraps_one_against_one,
 )
-from solver.estimators._outputs import Outputs, last_step, read_classifier, read_regressor
 from solver.estimators._rows import chunks, count_rows, map_blocks
 
 # A forest's hundred votes cannot tell a smaller probability from zero.

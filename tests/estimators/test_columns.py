@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
 
 from solver.estimators import UncertaintyRanker
-from solver.estimators._features import FeatureEncoder
+from solver.estimators._encoding import FeatureEncoder
 from solver.estimators._rows import draw_for_rows, take_rows
 from tests.base.test_tables import HOLDERS
 

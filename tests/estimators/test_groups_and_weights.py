@@ -62,7 +62,7 @@ def test_no_clone_is_asked_about_a_group_that_it_has_seen(cv, monkeypatch):
 def test_memorizing_groups_is_not_reported_as_a_gain(score_model, monkeypatch):
     if score_model == "mlp":
         pytest.importorskip("torch")
-        monkeypatch.setattr("solver.estimators._mlp._MAX_STEPS", 30)
+        monkeypatch.setattr("solver.estimators._network._MAX_STEPS", 30)
     X, losses, groups = near_copies(100)
     ranker = UncertaintyRanker(score_model, alpha=0.01, random_state=0).fit(
         X, losses, groups=groups
@@ -104,7 +104,7 @@ def test_an_integer_weight_counts_as_repeats_in_the_rule():
 def test_the_score_follows_the_heavy_rows(score_model, monkeypatch):
     if score_model == "mlp":
         pytest.importorskip("torch")
-        monkeypatch.setattr("solver.estimators._mlp._MAX_STEPS", 30)
+        monkeypatch.setattr("solver.estimators._network._MAX_STEPS", 30)
     X, is_heavy = np.random.default_rng(0).uniform(size=(600, 1)), np.arange(600) % 3 == 0
     losses = (X[:, 0] > 0.5) == is_heavy
     ranker = UncertaintyRanker(score_model, alpha=0.01, random_state=0)

@@ -18,7 +18,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
 
 from solver.estimators import SelectiveClassifier, UncertaintyRanker
-from solver.estimators._features import FeatureEncoder
+from solver.estimators._encoding import FeatureEncoder
 from tests.estimators.problems import Echo, frozen_logistic, noisy_region
 
 

@@ -8,6 +8,8 @@ from sklearn.model_selection import KFold, PredefinedSplit, ShuffleSplit, TimeSe
 from solver.estimators import SelectiveClassifier
 from tests.estimators.problems import Spy, frozen_logistic, noisy_region
 
+pytestmark = pytest.mark.filterwarnings("ignore::solver.selective.UnmetTargetWarning")
+
 CERTIFIED = {"risk": 0.95, "confidence": 0.6, "random_state": 0}
 LINEAR = {"score_model": "linear", "alpha": 0.1}
 

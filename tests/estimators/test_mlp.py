@@ -7,8 +7,8 @@ torch = pytest.importorskip("torch")
 
 from solver import solve  # noqa: E402
 from solver._learning.choosing_c import RankingRows  # noqa: E402
-from solver.estimators import _mlp  # noqa: E402
-from solver.estimators._mlp import fit_mlp  # noqa: E402
+from solver.estimators import _network as _mlp  # noqa: E402
+from solver.estimators._network import fit_mlp  # noqa: E402
 from solver.selective import aurc  # noqa: E402
 
 

@@ -16,10 +16,10 @@ from solver.estimators import (
     SelectiveClassifier,
     SelectiveRegressor,
     UncertaintyRanker,
-    _choosing_score,
     _rows,
     neg_aurc_scorer,
 )
+from solver.estimators import _choosing as _choosing_score
 from solver.estimators._forest import grow_forest
 from solver.selective import aurc
 from tests.estimators.problems import Echo, echo_rows, frozen_logistic, noisy_region, uneven_noise

@@ -16,9 +16,8 @@ from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from solver.estimators import SelectiveClassifier, SelectiveRegressor, VoidGuaranteeWarning
-from solver.estimators._hashing import row_hashes
-from solver.estimators._labelled import LabelledRows
-from solver.estimators._overlap import SeenRows
+from solver.estimators._sample import LabelledRows
+from solver.estimators._seen import SeenRows, row_hashes
 from tests.estimators.problems import Echo, echo_rows, noisy_region, uneven_noise
 
 CERTIFIED = {"risk": 0.4, "confidence": 0.95, "score_model": "baseline", "random_state": 0}
