@@ -1,13 +1,14 @@
 """Numbers, vectors and seeds as users hold them. Errors name the argument and the first bad row."""
 
 import contextlib
+import itertools
 import math
 import numbers
 import operator
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,14 +31,28 @@ class Shaped(Protocol):
     def shape(self) -> Any: ...
 
 
-Number: TypeAlias = float | np.integer[Any] | np.floating[Any] | np.bool_
-VectorLike: TypeAlias = SupportsArray | Shaped | Sequence[Number] | Sequence[Sequence[Number]]
-"""One number for each row."""
-LabelsLike: TypeAlias = SupportsArray | Shaped | Sequence[Hashable]
-"""One label for each row."""
-MatrixLike: TypeAlias = SupportsArray | Shaped | Sequence[SupportsArray | Sequence[Number]]
-"""Several numbers for each row."""
-Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | np.random.RandomState | None
+def short_type(name: str) -> Any:
+    """Stand in for a type alias at run time, where `help` would print its whole definition."""
+    return type(name, (), {"__module__": "builtins"})
+
+
+if TYPE_CHECKING:
+    Number: TypeAlias = float | np.integer[Any] | np.floating[Any] | np.bool_
+    #: One number for each row.
+    VectorLike: TypeAlias = SupportsArray | Shaped | Sequence[Number] | Sequence[Sequence[Number]]
+    #: One label for each row.
+    LabelsLike: TypeAlias = SupportsArray | Shaped | Sequence[Hashable]
+    #: Several numbers for each row.
+    MatrixLike: TypeAlias = SupportsArray | Shaped | Sequence[SupportsArray | Sequence[Number]]
+    #: Cells of any kind for each row: also records, documents, or a dict of columns.
+    TableLike: TypeAlias = SupportsArray | Shaped | Sequence[object] | Mapping[Any, object]
+    Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | np.random.RandomState | None
+    Floats: TypeAlias = NDArray[np.float64]
+else:
+    Number, VectorLike, LabelsLike, MatrixLike, TableLike, Seed = map(
+        short_type, ["Number", "VectorLike", "LabelsLike", "MatrixLike", "TableLike", "Seed"]
+    )
+    Floats = np.ndarray
 
 
 def without_tensors(values: Any, name: str) -> Any:
@@ -81,8 +96,6 @@ def is_narrow(tensor: Any) -> bool:
 def _as_array(tensor: Any) -> Any:
     return (tensor.detach().float() if is_narrow(tensor) else tensor).numpy(force=True)
 
-
-Floats = NDArray[np.float64]
 
 REAL_TYPES = (numbers.Real, np.bool_, Decimal)
 
