@@ -1,57 +1,138 @@
 """Saved files: strict JSON that names its format and version, written atomically."""
 
+import errno
 import hashlib
+import io
 import itertools
 import json
 import math
 import os
+import re
 import shutil
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-FilePath = str | os.PathLike[str]
+from solver._base.arrays import short_type
+
+if TYPE_CHECKING:
+    PathOrFile: TypeAlias = str | os.PathLike[str] | IO[bytes] | io.BufferedIOBase | io.RawIOBase
+else:
+    PathOrFile = short_type("PathOrFile")
+FilePath: TypeAlias = PathOrFile
+
+# The most links that Linux follows in one path.
+_MOST_LINKS = 40
 
 
-def read_bytes(path: FilePath) -> bytes:
-    return as_path(path).read_bytes()
+def describe(source: PathOrFile) -> str:
+    """Name a path or a file object in an error."""
+    return f"path {os.fspath(source)!r}" if isinstance(source, str | os.PathLike) else "the file"
 
 
-def write_bytes(path: FilePath, data: bytes) -> None:
-    """Write `data` so that a file at `path` holds either its old bytes or all of the new ones.
+@contextmanager
+def opened(source: PathOrFile) -> Iterator[IO[bytes]]:
+    """Open a path for reading. A caller's file is read from where it stands, and stays open."""
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as file:
+            yield file
+    else:
+        yield _binary_file(source, "read")
 
-    A pipe or a device, such as /dev/stdout, is written to and stays what it is.
+
+def read_bytes(source: PathOrFile) -> bytes:
+    with opened(source) as file:
+        return file.read()
+
+
+def write_bytes(target: PathOrFile, data: bytes) -> None:
+    """Write `data` so that a file at a path holds either its old bytes or all of the new ones.
+
+    A file object, a pipe, a device or a stream such as /dev/stdout is written into where it stands.
     """
-    target = as_path(path)
+    if not isinstance(target, str | os.PathLike):
+        file = _binary_file(target, "write")
+        count = file.write(data)
+        while isinstance(file, io.RawIOBase) and (data := data[count:]):  # It may take only a part.
+            count = file.write(data)
+        return
+    path = Path(target)
     try:
-        if target.exists() and not target.is_file():
-            target.write_bytes(data)
+        if (descriptor := _descriptor_behind(path)) is not None:
+            for printed in filter(None, (sys.stdout, sys.stderr)):
+                printed.flush()
+            with open(descriptor, "wb", closefd=False) as stream:
+                stream.write(data)
+        elif path.exists() and not path.is_file():
+            path.write_bytes(data)
         else:
-            _replace(target.resolve(), data)
+            _replace(path.resolve(), data)
     except OSError as error:
         # The scratch file's name would mean nothing to the caller.
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+        raise OSError(error.errno, error.strerror, os.fspath(target)) from error
+
+
+def _binary_file(file: Any, method: str) -> Any:
+    if isinstance(file, io.TextIOBase):
+        raise TypeError(f"path is a text file; open it in binary mode, '{method[0]}b'")
+    if not hasattr(file, method):
+        hint = "; wrap bytes in io.BytesIO" if isinstance(file, bytes) else ""
+        raise TypeError(
+            f"path must be a string, a path or a binary file, got {type(file).__name__}{hint}"
+        )
+    return file
+
+
+def _descriptor_behind(path: Path) -> int | None:
+    """Return the number of the open file that a path such as /dev/stdout stands for."""
+    for _ in range(_MOST_LINKS):
+        path = path.parent.resolve() / path.name
+        if found := re.fullmatch(rf"/(?:dev|proc/{os.getpid()}(?:/task/\d+)?)/fd/(\d+)", str(path)):
+            return int(found[1])
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
 
 
 def _replace(target: Path, data: bytes) -> None:
+    old = target.stat() if target.exists() else None
+    # The mode counts too, since root may write to any file.
+    if old and not (old.st_mode & 0o222 and os.access(target, os.W_OK)):
+        raise OSError(errno.EACCES, "The file is read-only; make it writable or save elsewhere")
     scratch = target.with_name(f".{os.urandom(16).hex()}.tmp")
+    mode = 0o600 if old else 0o666
     try:
-        with scratch.open("xb") as file:
+        with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if old:
+                _keep_owner(scratch, old)
+                shutil.copystat(target, scratch)  # Its mode and its access control list.
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        if target.is_file():
-            shutil.copymode(target, scratch)
         scratch.replace(target)
     finally:
         if scratch.exists():
             scratch.unlink()
 
 
-def as_path(path: FilePath) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a string or a path, got {type(path).__name__}")
+def _keep_owner(scratch: Path, old: os.stat_result) -> None:
+    new = scratch.stat()
+    if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+        try:
+            os.chown(scratch, old.st_uid, old.st_gid)
+        except PermissionError as error:
+            raise OSError(
+                errno.EPERM,
+                "A new file could not keep this one's owner and group; save as its owner, or pass "
+                "open(path, 'wb') to write into it",
+            ) from error
+
+
+def as_path(path: Any) -> Path:
     return Path(path)
 
 
@@ -151,21 +232,21 @@ def _digest(content: Any) -> str:
 T = TypeVar("T")
 
 
-def write_document(path: FilePath, kind: str, version: int, content: dict[str, Any]) -> None:
+def write_document(path: PathOrFile, kind: str, version: int, content: dict[str, Any]) -> None:
     """Write `content` so that `path` holds either its old bytes or all of the new ones."""
     header = {"format": f"sele-solver/{kind}", "version": version, **checksums(content)}
     write_bytes(path, json.dumps(header | {"content": content}, allow_nan=False).encode() + b"\n")
 
 
 def read_document(
-    path: FilePath, kind: str, newest_version: int, build: Callable[[dict[str, Any]], T]
+    path: PathOrFile, kind: str, newest_version: int, build: Callable[[dict[str, Any]], T]
 ) -> T:
     """Return `build(content)`, or raise a ValueError that says what is wrong with the file.
 
     `build` must take an integer wherever a float was saved, since a JSON tool may write 1.0 as 1.
     """
     data = read_bytes(path)
-    where = f"path {os.fspath(path)!r}"
+    where = describe(path)
     try:
         document = json.loads(data, parse_int=lambda text: -0.0 if text == "-0" else int(text))
     except (ValueError, RecursionError) as error:

@@ -1,9 +1,12 @@
-"""Saved files survive JSON tools, still show a changed value, and go into pipes."""
+"""Saved files survive JSON tools, show a changed value, and respect the file they replace."""
 
 import hashlib
+import io
 import json
 import os
 import stat
+import subprocess
+import sys
 from decimal import Decimal
 from pathlib import Path
 
@@ -11,7 +14,7 @@ import numpy as np
 import pytest
 
 from solver import Solution, solve
-from solver._base.files import read_document, write_bytes, write_document
+from solver._base.files import read_document, write_document
 from solver.selective import Rule
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "solution_version_1.json"
@@ -82,13 +85,103 @@ def test_rewritten_rules_and_solutions_answer_alike(tool, tmp_path):
         assert scores.tolist() == solution.uncertainty(features, predictions).tolist()
 
 
-@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+RULE = Rule(2.0, 0.5)
+posix = pytest.mark.skipif(os.name != "posix", reason="needs owners, modes and pipes")
+
+
+def test_a_file_object_is_used_where_it_stands_and_stays_open(tmp_path):
+    buffer = io.BytesIO()
+    buffer.write(b"header")
+    RULE.save(buffer)
+    RULE.save(tmp_path / "rule.json")
+    assert buffer.getvalue() == b"header" + (tmp_path / "rule.json").read_bytes()
+    buffer.seek(6)
+    assert Rule.load(buffer) == RULE
+    with pytest.raises(ValueError, match="the file is damaged"):
+        Rule.load(io.BytesIO(buffer.getvalue()[6:-9]))
+
+
+def test_a_raw_file_that_takes_a_few_bytes_at_a_time_gets_all():
+    class Slow(io.RawIOBase):
+        taken = b""
+
+        def write(self, data):
+            self.taken += data[:7]
+            return len(data[:7])
+
+    RULE.save(file := Slow())
+    assert Rule.load(io.BytesIO(file.taken)) == RULE
+
+
+@pytest.mark.parametrize(
+    ("target", "message"), [(io.StringIO(), "binary mode"), (b"{}", "BytesIO"), (1, "got int")]
+)
+def test_what_is_no_binary_file_is_refused(target, message):
+    for use in (RULE.save, Rule.load):
+        with pytest.raises(TypeError, match=message):
+            use(target)
+
+
+@posix
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
+def test_the_new_file_is_never_more_open_than_the_old(mode, tmp_path, monkeypatch):
+    path, seen, fsync = tmp_path / "rule.json", [], os.fsync
+    path.touch()
+    path.chmod(mode)
+    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(path, *owner)
+    monkeypatch.setattr(os, "fsync", lambda file: (seen.append(os.fstat(file)), fsync(file)))
+    RULE.save(path)
+    for status in (*seen, path.stat()):
+        assert (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) == (mode, *owner)
+    assert len(seen) == 1
+    assert Rule.load(path) == RULE
+
+
+@posix
+def test_a_file_that_may_not_be_replaced_stays(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    path = tmp_path / "rule.json"
+    path.write_text("old")
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match=r"read-only.*rule\.json"):
+        RULE.save(path)
+    if os.geteuid() == 0:
+        path.chmod(0o666)
+        os.chown(path, 1234, 5678)
+        monkeypatch.setattr(os, "chown", refuse)
+        with pytest.raises(PermissionError, match="could not keep this one's owner"):
+            RULE.save(path)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+@posix
+@pytest.mark.parametrize("mode", ["a", "r+"])
+def test_saving_to_standard_output_adds_to_the_log_behind_it(mode, tmp_path):
+    log, link = tmp_path / "log", tmp_path / "link"
+    log.write_text("old\n")
+    link.symlink_to("/dev/stdout")
+    script = f"""from solver.selective import Rule
+for path in ("/dev/stdout", "/dev/fd/1", {str(link)!r}):
+    print("before")
+    Rule(2.0, 0.5).save(path)
+print("after")"""
+    with log.open(mode) as output:
+        output.seek(0, os.SEEK_END)
+        subprocess.run([sys.executable, "-c", script], stdout=output, check=True)
+    RULE.save(saved := io.BytesIO())
+    assert log.read_bytes() == b"old\n" + 3 * (b"before\n" + saved.getvalue()) + b"after\n"
+
+
+@posix
 def test_a_pipe_is_written_to_and_stays_a_pipe(tmp_path):
     pipe, link = tmp_path / "pipe", tmp_path / "link"
     os.mkfifo(pipe)
     link.symlink_to(pipe)
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        write_bytes(pipe, b"\0one")
-        write_bytes(link, b"two")
-        assert reader.read() == b"\0onetwo"
+        for path in (pipe, link):
+            RULE.save(path)
+            assert Rule.load(reader) == RULE
     assert stat.S_ISFIFO(pipe.stat().st_mode)
