@@ -148,7 +148,7 @@ def as_vector(
     column = as_real(as_column(values, name, length), name)
     vector = read_only(np.require(column, np.float64, ["C", "A"]))
     # The extremes reveal NaN and infinity without a temporary array.
-    if not (math.isfinite(vector.min()) and math.isfinite(vector.max())):
+    if length != 0 and not (math.isfinite(vector.min()) and math.isfinite(vector.max())):
         bad = np.isnan(vector) if allow_infinite else ~np.isfinite(vector)
         if bad.any():
             row = int(bad.argmax())
@@ -159,7 +159,7 @@ def as_vector(
 def as_losses(values: Any, name: str = "losses", *, length: int | None = None) -> Floats:
     """Return a vector of finite, non-negative numbers."""
     vector = as_vector(values, name, length=length)
-    if vector.min() < 0:
+    if vector.min(initial=0) < 0:
         row = int((vector < 0).argmax())
         raise RowValueError(f"{name} must not be negative, but", row, f" is {vector[row]:g}")
     return vector
@@ -176,7 +176,10 @@ def as_weights(values: Any, length: int) -> Floats | None:
 
 
 def as_column(values: Any, name: str, length: int | None = None) -> NDArray[Any]:
-    """Return one value per row, of any type. A matrix with one column counts as a vector."""
+    """Return one value per row, of any type. A matrix with one column counts as a vector.
+
+    It may have no rows only if `length` is 0.
+    """
     column = as_array(values, name)
     if column.ndim == 2 and column.shape[1] == 1:
         column = column[:, 0]
@@ -184,25 +187,93 @@ def as_column(values: Any, name: str, length: int | None = None) -> NDArray[Any]
         raise ValueError(f"{name} must hold one value per row, got shape {column.shape}")
     if length is not None and len(column) != length:
         raise ValueError(f"{name} has {len(column)} rows, but {length} are expected")
-    if len(column) == 0:
+    if len(column) == 0 and length is None:
         raise ValueError(f"{name} has no rows")
     return column
 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
-    """Return a plain NumPy array, without a copy where possible."""
+    """Return a plain NumPy array, without a copy where possible.
+
+    Text comes as objects, since NumPy would pad every string to the length of the longest.
+    """
+    if type(values) is np.ndarray:
+        return values
     if values is None or isinstance(values, str | bytes | dict | set):
         raise TypeError(f"{name} must be an array, got {type(values).__name__}")
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        position = np.argwhere(np.ma.getmaskarray(values))[0]
-        raise RowValueError.at(f"{name} has a masked value", position)
+    if type(values).__module__.startswith(("pandas", "polars", "pyarrow")):
+        return _from_library(values, name)
     if hasattr(values, "toarray") and min(values.shape, default=1) <= 1:
         values = values.toarray()
     values = without_tensors(values, name)
+    kinds = _cell_types(values)
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+        _refuse_masked(values, name, ())
+    has_text = any(issubclass(kind, str | bytes) for kind in kinds)
     try:
-        return np.asarray(values)
+        return np.asarray(values, dtype=object if has_text else None)
     except ValueError as error:
         raise ValueError(f"{name} must have rows of equal length: {error}") from error
+
+
+def as_objects(cells: Any) -> NDArray[Any]:
+    """Return a vector that holds each cell as it is, even a list or a tuple."""
+    return np.fromiter(cells, dtype=object, count=len(cells))
+
+
+def series_of(frame: Any, name: str) -> list[Any]:
+    """Return a data frame's columns, by position, since names may repeat."""
+    import narwhals as nw
+
+    if nw.dependencies.is_polars_lazyframe(frame):
+        raise TypeError(f"{name} is a lazy table; call its collect() first")
+    if nw.dependencies.is_pandas_like_dataframe(frame):
+        return [series for _, series in frame.items()]
+    if hasattr(frame, "column_names"):
+        return list(frame.columns)
+    return [series.to_native() for series in nw.from_native(frame).iter_columns()]
+
+
+def _from_library(values: Any, name: str) -> NDArray[Any]:
+    """Read a series of pandas, polars or Arrow, avoiding the conversions that lose values."""
+    if hasattr(type(values), "columns"):
+        return np.column_stack([_from_library(each, name) for each in series_of(values, name)])
+    if hasattr(getattr(values, "dtype", None), "pyarrow_dtype"):
+        values = values.array.__arrow_array__() if hasattr(values, "array") else values
+    if hasattr(values, "to_pylist"):
+        # Arrow turns a dictionary's nulls into one of its values, and cannot convert views.
+        kind, types = values.type, sys.modules["pyarrow"].types
+        is_list = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+        is_plain = types.is_primitive(kind) and not (types.is_integer(kind) and values.null_count)
+        return np.asarray(values) if is_plain or is_list else as_objects(values.to_pylist())
+    if hasattr(values, "null_count"):
+        # polars pads text, makes floats of integers beside nulls, and has types that NumPy lacks.
+        kind = type(values.dtype).__name__
+        if kind in ("Struct", "Int128", "UInt128") or ("Int" in kind and values.null_count()):
+            return as_objects(values.to_list())
+        return np.asarray(values.to_numpy())
+    if getattr(getattr(values, "dtype", None), "tz", None):
+        return np.asarray(values, dtype=f"datetime64[{values.dtype.unit}]")  # In UTC.
+    return np.asarray(values)
+
+
+def _cell_types(values: Any) -> set[type]:
+    """Return the types of all that nested lists hold, or else the type of `values`."""
+    if not isinstance(values, list | tuple):
+        return {type(values)}
+    kinds = set(map(type, values))
+    if kinds and kinds <= {list, tuple}:
+        return _cell_types(list(itertools.chain.from_iterable(values)))
+    return kinds.union(*map(_cell_types, values)) if kinds & {list, tuple} else kinds
+
+
+def _refuse_masked(values: Any, name: str, position: tuple[int, ...]) -> None:
+    if isinstance(values, list | tuple):
+        for place, value in enumerate(values):
+            _refuse_masked(value, name, (*position, place))
+    elif isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        inside = np.argwhere(np.ma.getmaskarray(values))[0]
+        raise RowValueError.at(f"{name} has a masked value", (*position, *inside))
 
 
 def as_real(array: NDArray[Any], name: str) -> NDArray[Any]:
@@ -218,7 +289,8 @@ def as_real(array: NDArray[Any], name: str) -> NDArray[Any]:
             if is_missing(value):
                 raise non_finite_error(name, math.nan, position)
             if not isinstance(value, REAL_TYPES):
-                raise RowTypeError.at(f"{name} must hold real numbers, but has {value!r}", position)
+                found = f"the text {value!r:.60}" if isinstance(value, str) else f"{value!r:.60}"
+                raise RowTypeError.at(f"{name} must hold real numbers, but has {found}", position)
     try:
         return array.astype(np.float64)
     except OverflowError as error:
@@ -229,7 +301,9 @@ def is_missing(value: Any) -> bool:
     """Whether `value` is None, NaN, or one of pandas' markers for a missing value."""
     if value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
         return True
-    return isinstance(value, float | np.floating) and math.isnan(value)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(value))
+    return isinstance(value, float | np.floating | Decimal) and math.isnan(value)
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

@@ -1,33 +1,38 @@
-"""Labels of any sortable type, as integer codes."""
+"""Labels of any sortable type, as integer codes, and the same label in another type."""
 
 import bisect
 import datetime
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.arrays import REAL_TYPES, as_column, is_missing
-from solver._base.errors import RowValueError, warn
+from solver._base.arrays import as_column, as_objects, is_missing
+from solver._base.cells import meaning_of, stands_for_missing
+from solver._base.errors import RowValueError
 from solver._base.files import LARGEST_EXACT_INTEGER
 
 Codes = NDArray[np.intp]
 
-# The relative rounding of bfloat16, the coarsest type that a label may have passed through.
-_COARSEST_ROUNDING = 2**-8
-# Fewer rows than this may all have new labels by chance, and are no reason for a warning.
-_ROWS_THAT_SHOULD_MATCH = 10
+# PyTorch's and Hugging Face's mark of a row without a label, and those of statistics packages.
+_NO_LABEL_CODES = frozenset([-100, -99, -999, -9999, -99999])
+# The significant bits of float32, float16 and bfloat16, which a label may have passed through.
+_PRECISIONS = (24, 11, 8)
+# Decimal codes of classes, such as 250.01, have at most so many decimals, and are at most so many.
+_CODE_DECIMALS, _MOST_DECIMAL_CODES = 3, 200
+# Fewer rows than this may each have another class by chance.
+_ROWS_THAT_SHOULD_RECUR = 10
 
 
 def encode_labels(values: Any, name: str, length: int | None = None) -> tuple[list[Any], Codes]:
     """Return the distinct labels in sorted order, and each row's index into them."""
     column = as_label_column(values, name, length)
-    if column.dtype.kind == "O":
+    if column.dtype.kind in "OUST" or len(column) == 0:
         return _encode_objects(column.tolist(), name)
-    if column.dtype.kind in "iubUS" and len(column) == 1:
+    if column.dtype.kind in "iub" and len(column) == 1:
         return column.tolist(), np.zeros(1, np.intp)  # Serving one row should not pay for a sort.
     if column.dtype.kind in "iu":
         lowest, highest = int(column.min()), int(column.max())
@@ -43,44 +48,131 @@ def encode_labels(values: Any, name: str, length: int | None = None) -> tuple[li
 
 
 def lookup_labels(
-    values: Any, known: list[Any], name: str, length: int | None = None, *, explain: bool = False
+    values: Any,
+    known: Sequence[Any],
+    name: str,
+    length: int | None = None,
+    *,
+    explain: bool = False,
 ) -> Codes:
-    """Return each row's index into `known`, or -1 for a label that is not there.
-
-    With `explain`, warn where such labels look like a mistake and not like new classes.
-    """
+    """Return each row's index into `known`, or -1 for a new label. See `match_labels`."""
     labels, codes = encode_labels(values, name, length)
-    if isinstance(labels[0], str) != isinstance(known[0], str):
-        raise TypeError(
-            f"{name} holds labels such as {labels[0]!r}, but fitting saw ones such as {known[0]!r}"
-        )
+    found = match_labels(labels, known, name)
+    if labels and found.max() < 0:
+        require_same_kind(labels, known, name)
+        spellings = {each.strip().casefold(): each for each in known if isinstance(each, str)}
+        meant = [spellings.get(str(label).strip().casefold()) for label in labels]
+        if None not in meant:
+            raise ValueError(
+                f"{name} has {labels[0]!r}, where fitting saw {meant[0]!r}. Spell labels as it did."
+            )
+    return found[codes]
+
+
+def match_labels(labels: Sequence[Any], known: Sequence[Any], name: str) -> Codes:
+    """Return the index of each distinct label in `known`, or -1.
+
+    Files and libraries change types, so 1 is also "1", 0.1 is also its float32, and a date is also
+    its text or its midnight. Two different texts are never the same label.
+    """
     index = {label: code for code, label in enumerate(known)}
-    found = np.array([index.get(label, -1) for label in labels], dtype=np.intp)[codes]
-    unseen = [label for label in labels if label not in index]
-    if explain and unseen and (cause := _why_unseen(unseen, known, found)):
-        warn(
-            f"{name} has a label that fitting did not see in {(found < 0).sum()} of {len(found)} "
-            f"rows. Such rows score inf and are rejected, unless weights are shared. {cause}"
+    found = [index.get(label, -1) for label in labels]
+    if -1 not in found or {*map(type, labels), *map(type, known)} in ({str}, {int}):
+        return np.array(found, dtype=np.intp)
+    meanings: dict[Any, list[int]] = {}
+    for code, label in enumerate(known):
+        meanings.setdefault(meaning_of(label), []).append(code)
+    reals = sorted(each for each in meanings if isinstance(each, int | float))
+    for place, label in enumerate(labels):
+        if found[place] >= 0 or is_missing(label):
+            continue
+        meaning = meaning_of(label)
+        same = [meaning] if meaning in meanings else _roundings_of(meaning, reals)
+        codes = [code for each in same for code in meanings[each]]
+        codes = [c for c in codes if not (isinstance(label, str) and isinstance(known[c], str))]
+        if len(codes) > 1:
+            raise ValueError(
+                f"{name} has {label!r}, which may stand for {known[codes[0]]!r} or for "
+                f"{known[codes[1]]!r}. Pass it in the type and precision that fitting had."
+            )
+        found[place] = codes[0] if codes else -1
+    return np.array(found, dtype=np.intp)
+
+
+def require_same_kind(labels: Sequence[Any], known: Sequence[Any], name: str) -> None:
+    """Refuse labels that match nothing, if they are not even of the known ones' kind."""
+    if not _kinds(labels) & _kinds(known):
+        raise TypeError(
+            f"{name} holds labels such as {labels[0]!r}, but fitting saw ones such as "
+            f"{known[0]!r}. Pass them as fitting had them."
         )
-    return found
+
+
+def is_no_label(label: Any, is_class_list_known: bool = True) -> bool:
+    """Whether a label that is none of the classes marks a row that nobody labelled.
+
+    -1 does not, since it often stands for a class that the model lacks. Nor does a word such as
+    "none" where the classes are not known, since it may be one that was not predicted.
+    """
+    if isinstance(label, str) and stands_for_missing(label):
+        return is_class_list_known or label.strip().lower() not in ("none", "na", "-", "--", ".")
+    return is_missing(label) or meaning_of(label) in _NO_LABEL_CODES
+
+
+def _kinds(labels: Sequence[Any]) -> set[Any]:
+    kinds = {type(meaning_of(label)) for label in labels}
+    kinds |= {str for label in labels if isinstance(label, str | bytes)}
+    return {float if kind is int else kind for kind in kinds}
+
+
+def _roundings_of(number: Any, reals: list[float]) -> list[float]:
+    """Return those of the sorted `reals` that differ from `number` only by a narrower float."""
+    if not isinstance(number, int | float):
+        return []
+    place = bisect.bisect(reals, number)
+    near = reals[max(place - 2, 0) : place + 2]
+    return [each for each in near if _rounds_to(each, number) or _rounds_to(number, each)]
+
+
+def _rounds_to(wide: float, narrow: float) -> bool:
+    if not isinstance(narrow, float) or not 0 < abs(wide) < 1e38:
+        return False
+    # A short number such as 0.5 or 2048.0 is meant as it stands, though a neighbour rounds to it.
+    is_short = len(repr(narrow)) <= min(len(repr(float(wide))), 8)
+    fraction, exponent = math.frexp(wide)
+    precisions = _PRECISIONS[:1] if is_short or narrow.is_integer() else _PRECISIONS
+    return any(
+        math.ldexp(round(fraction * 2**bits), exponent - bits) == narrow for bits in precisions
+    )
 
 
 def real_valued_complaint(labels: list[Any], n_rows: int, name: str = "predictions") -> str | None:
-    """Say so if the distinct `labels` of `n_rows` rows look like a regression's predictions."""
-    if 2 * len(labels) <= n_rows or not any(map(_is_fractional, labels)):
+    """Say so if the distinct `labels` of `n_rows` rows are a regression's predictions.
+
+    Those hardly recur, and are many or have many digits, unlike the decimal codes of classes.
+    """
+    if n_rows < _ROWS_THAT_SHOULD_RECUR or 2 * len(labels) <= n_rows:
+        return None
+    reals = np.array([each for each in labels if isinstance(each, float | Decimal)], dtype=float)
+    is_long = ~np.isclose(reals, reals.round(_CODE_DECIMALS), rtol=2**-23, atol=0)
+    are_many = len(reals) > _MOST_DECIMAL_CODES and (reals != reals.round()).any()
+    if not are_many and is_long.sum() <= 0.8 * n_rows:
         return None
     return (
         f"{name} must be labels, but holds {len(labels)} different real numbers in {n_rows} rows."
     )
 
 
-def warn_if_real_valued(labels: list[Any], n_rows: int, name: str = "predictions") -> None:
-    """Warn, when fitting, of labels that will hardly ever come again."""
+def refuse_real_valued(labels: list[Any], n_rows: int, name: str = "predictions") -> None:
+    """Refuse to give weights of their own to labels that will hardly ever come again."""
     if complaint := real_valued_complaint(labels, n_rows, name):
-        warn(
-            f"{complaint} Each gets weights of its own, and a new row with any other number "
-            "scores inf, unless weights are shared. Make a real-valued prediction a feature column."
+        raise ValueError(
+            f"{complaint} Make a real-valued prediction a column of the features. If these are "
+            "the codes of classes, pass them as text."
         )
+
+
+warn_if_real_valued = refuse_real_valued
 
 
 def label_to_json(label: Any) -> Any:
@@ -132,56 +224,13 @@ _LABEL_READERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _why_unseen(unseen: list[Any], known: list[Any], found: Codes) -> str | None:
-    if _kind(unseen[0]) != _kind(known[0]):
-        return (
-            f"Its labels are of another type: {unseen[0]!r}, where fitting saw ones such as "
-            f"{known[0]!r}. Pass them in the type that fitting had."
-        )
-    if _kind(known[0]) == "number" and (pair := _rounded_pair(unseen, known)):
-        return (
-            f"Its label {pair[0]!r} looks like {pair[1]!r} in another type or precision. Pass "
-            "labels as fitting had them, or use integers or strings."
-        )
-    if (found >= 0).any():
-        return None
-    if _is_fractional(unseen[0]) and any(map(_is_fractional, known)):
-        return "Real numbers rarely recur. Make a real-valued prediction a column of the features."
-    if len(found) >= _ROWS_THAT_SHOULD_MATCH and len(unseen) > 1:
-        return f"It has labels such as {unseen[:3]}, and fitting saw ones such as {known[:3]}."
-    return None
-
-
-def _rounded_pair(unseen: list[Any], known: list[Any]) -> tuple[Any, Any] | None:
-    """Return an unseen number and a known one that differ only as rounding makes them."""
-    for label in unseen:
-        place = bisect.bisect(known, float(label), key=float)
-        for near in known[max(place - 1, 0) : place + 1]:
-            if isinstance(label, int) and isinstance(near, int):
-                continue
-            # Whole numbers are often the codes of classes, which only float32 is likely to merge.
-            is_whole = not (_is_fractional(label) or _is_fractional(near))
-            if math.isclose(label, near, rel_tol=2**-24 if is_whole else _COARSEST_ROUNDING):
-                return label, near
-    return None
-
-
-def _kind(label: Any) -> Any:
-    is_number = isinstance(label, REAL_TYPES) and not isinstance(label, np.timedelta64)
-    return "number" if is_number else type(label)
-
-
-def _is_fractional(label: Any) -> bool:
-    return _kind(label) == "number" and math.isfinite(label) and label != int(label)
-
-
 def as_label_column(values: Any, name: str, length: int | None = None) -> NDArray[Any]:
     """Return one label for each row, each as the caller gave it."""
-    if isinstance(values, list | tuple) and any(isinstance(v, str | tuple) for v in values):
-        # NumPy would turn the 1 and the NaN in ["a", 1, nan] into text, and tuples into rows.
-        values = np.fromiter(values, dtype=object, count=len(values))
+    if isinstance(values, list | tuple) and any(isinstance(v, tuple) for v in values):
+        values = as_objects(values)  # NumPy would turn tuples into rows.
     column = as_column(values, name, length)
-    if isinstance(values, list | tuple) and column.dtype.kind == "f" and abs(column).max() >= 2**53:
+    is_rounded = isinstance(values, list | tuple) and column.dtype.kind == "f"
+    if is_rounded and (abs(column) >= np.float64(LARGEST_EXACT_INTEGER)).any():
         column = as_column(np.array(values, dtype=object), name)  # Floats would merge integers.
     if column.dtype.kind == "c":
         raise TypeError(f"{name} must hold labels that can be sorted, but holds complex values")

@@ -13,7 +13,7 @@ from scipy import sparse
 from solver import Solution, solve
 from solver._base.arrays import as_number, as_vector
 from solver._base.labels import encode_labels
-from solver._base.tables import as_matrix, check_names, column_names
+from solver._base.tables import as_matrix, column_names
 
 VALUES = np.arange(12.0).reshape(4, 3) / 4
 LIST_TYPES = {
@@ -74,25 +74,65 @@ def test_a_lazy_table_must_be_collected():
         as_matrix(pl.LazyFrame(VALUES))
 
 
+def scores_by_names(fitted, given):
+    solution = solve(pd.DataFrame(VALUES[:, :2], columns=fitted), [0, 0, 1, 1], 1.0)
+    return [solution.uncertainty(X) for X in (pd.DataFrame(np.eye(2), columns=given), np.eye(2))]
+
+
 @pytest.mark.parametrize(
     ("fitted", "given"), [((0, 1), ("a", "b")), (("a", "b"), (0, 1)), ((5, 6), ("5", "6"))]
 )
 def test_names_that_pass(fitted, given):
-    assert check_names(fitted, given) is None
+    assert_array_equal(*scores_by_names(fitted, given))
 
 
 @pytest.mark.parametrize(
-    ("fitted", "given"), [((0, 1), (1, 0)), ((0, 1), ("1", "0")), (("a", "b"), ("a", "c"))]
+    ("fitted", "given"),
+    [
+        ((0, 1), (1, 0)),
+        ((0, 1), ("1", "0")),
+        ((0, 1), (1, 2)),
+        ((3, 7), (0, 1)),
+        (("a", "b"), ("a", "c")),
+        (("a", "b"), (7, 8)),
+    ],
 )
-def test_names_that_are_refused(fitted, given):
+def test_other_names_are_never_read_by_position(fitted, given):
     with pytest.raises(ValueError, match="must have the column names seen in fitting"):
-        check_names(fitted, given)
+        scores_by_names(fitted, given)
 
 
-@pytest.mark.parametrize(("fitted", "given"), [((0, 1), (1, 2)), (("a", "b"), (7, 8))])
-def test_other_numbers_as_names_get_a_warning(fitted, given):
-    with pytest.warns(UserWarning, match="read by position"):
-        check_names(fitted, given)
+MASKED = np.ma.masked_equal(VALUES, VALUES[2, 1])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [MASKED, list(MASKED), tuple(map(list, MASKED)), [*VALUES[:2].tolist(), *MASKED[2:]]],
+)
+def test_a_masked_value_is_not_read(rows):
+    with pytest.raises(ValueError, match="features has a masked value at row 2, column 1"):
+        solve(rows, [0, 0, 1, 1], 1.0)
+    with pytest.raises(ValueError, match="masked value at row 2"):
+        solve(pd.Series(list(MASKED)), [0, 0, 1, 1], 1.0)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, float])
+@pytest.mark.parametrize("numbers", [{}, {"x": VALUES[:, 0]}])
+def test_sparse_dummies_stay_sparse(dtype, numbers):
+    table = pd.DataFrame({"kind": list("abca"), **numbers}, index=[7, 5, 3, 1])
+    dummies = pd.get_dummies(table, sparse=True, dtype=dtype)
+    assert sparse.issparse(as_matrix(dummies))
+    expected = solve(pd.get_dummies(table, dtype=float), [0, 0, 1, 1], 1.0).weights()
+    assert solve(dummies, [0, 0, 1, 1], 1.0).weights() == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("write", [lambda row: str(row.tolist()), str, repr])
+def test_vectors_that_a_file_holds_as_text(write):
+    texts = [write(row) for row in VALUES]
+    for features in (texts, pd.Series(texts), pl.DataFrame({"e": texts})):
+        assert_array_equal(as_matrix(features), VALUES)
+    with pytest.raises(ValueError, match="saved as text with most of its numbers left out"):
+        solve([str(np.zeros(2000))] * 4, [0, 0, 1, 1], 1.0)
 
 
 @pytest.mark.parametrize(
