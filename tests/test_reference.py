@@ -88,7 +88,7 @@ def test_pairs_without_a_loss_are_skipped():
 def test_it_imports_no_numerics_of_the_fast_path(module):
     tree = ast.parse(inspect.getsource(module))
     modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-    inputs = {"_api.arguments", "_risk.problem", "_distributed.problem"}
+    inputs = {"_api.arguments", "_risk.problem", "_distributed.data"}
     outputs = {"_optimize.result", "_api.solution"}
     allowed = {f"solver.{name}" for name in inputs | outputs | {"_api.reference_model"}}
     assert {name for name in modules if re.match(r"solver(?!\._base)", name)} <= allowed

@@ -246,7 +246,7 @@ def _solve(model: ExplicitModel, C: float, solver: str, options: dict[str, Any])
 def _in_memory(risk: RiskArguments) -> Problem:
     if not is_dask(risk.features):
         return Problem.check(risk)
-    from solver._distributed.problem import download_problem
+    from solver._distributed.data import download_problem
 
     return download_problem(risk)
 

@@ -202,15 +202,15 @@ class Solution(Result):
         return Layout(self.n_features, n_labels, self.shared_weights)
 
     def _lazy_uncertainty(self, features: Any, predictions: Any, offset: Any) -> Any:
-        from solver._distributed import lazy
+        from solver._distributed.data import check_collection, lazy_scores, names_of, shape_of
 
-        lazy.check_collection(features, "features")
-        width = lazy.shape_of(features)[1]
-        self._check_inputs(width, lazy.names_of(features), predictions, offset)
+        check_collection(features, "features")
+        width = shape_of(features)[1]
+        self._check_inputs(width, names_of(features), predictions, offset)
         # Every task carries a copy.
         small = dataclasses.replace(self, history=(), penalty=None, l1=None, bounds=None)
         vectors = {"predictions": predictions, "offset": offset}
-        return lazy.lazy_scores(small.uncertainty, features, vectors)
+        return lazy_scores(small.uncertainty, features, vectors)
 
     def _check_inputs(
         self, width: float, names: Names | None, predictions: Any, offset: Any

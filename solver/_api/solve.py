@@ -273,7 +273,7 @@ def lazy_path(
 def check_data(arguments: RiskArguments, n_threads: int | None) -> CheckedData:
     if not is_dask(arguments.features):
         return Problem.check(arguments)
-    from solver._distributed.problem import hold_problem
+    from solver._distributed.data import hold_problem
 
     return hold_problem(arguments, n_threads)
 

@@ -1,26 +1,210 @@
 """`parts="chunks"`: each worker runs the whole oracle on its chunks, and the cuts are averaged."""
 
 import math
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from solver._base.arrays import Floats, as_losses
-from solver._base.labels import Codes
+from solver._base.arrays import Floats, as_losses, as_vector, as_weights, caller_level
+from solver._base.labels import Codes, encode_labels
 from solver._base.tables import Matrix
 from solver._base.threads import Threads
-from solver._distributed.blocks import checksum, join_rows
-from solver._distributed.chunks import ChunkedMatrix, changed_error
-from solver._distributed.parts import Parts
-from solver._distributed.sample import draw_rows, sample_size
+from solver._distributed.features import ChunkedMatrix, changed_error
+from solver._distributed.workers import Handle, checksum, join_rows
 from solver._optimize.oracle import Curvature, Cut
 from solver._risk.features import in_memory
 from solver._risk.layout import Layout
 from solver._risk.oracle import RankingOracle, SeleOracle, is_useful
 from solver._risk.pairs import Rows, typical_rows
-from solver._risk.problem import Schema
+from solver._risk.problem import RiskArguments, Schema
+
+# Enough rows for each weight to estimate a covariance, within a download of tens of megabytes.
+_USUAL_ROWS, _FEWEST_ROWS, _ROWS_PER_WEIGHT, _MOST_ENTRIES = 2000, 64, 100, 2**22
+
+
+def sample_size(matrix: ChunkedMatrix, layout: Layout) -> int:
+    """Depends on the width, and not on the number of rows."""
+    n_rows, width = matrix.shape
+    wanted = max(_USUAL_ROWS, _ROWS_PER_WEIGHT * layout.block_shape[0] * (width + 1))
+    return max(_FEWEST_ROWS, min(wanted, _MOST_ENTRIES * n_rows // matrix.n_entries))
+
+
+def draw_rows(
+    losses: Floats, weights: Floats | None, mean_loss: float, count: int, seed: int
+) -> tuple[Codes, Floats]:
+    """Draw from `count` strata, half by weight and half by weighted loss, so rare errors are seen.
+
+    Returns the distinct rows, and weights that undo the bias.
+    """
+    with np.errstate(over="ignore"):
+        boosts = 1 + np.minimum(losses / (mean_loss or 1.0), 1e300 / len(losses))
+    bounds = np.cumsum(boosts if weights is None else boosts * (weights / weights.max()))
+    points = (np.arange(count) + np.random.default_rng(seed).random(count)) / count * bounds[-1]
+    drawn = np.searchsorted(bounds, np.clip(points, np.nextafter(0, 1), bounds[-1]))
+    rows, repeats = np.unique(drawn, return_counts=True)
+    return rows, repeats / boosts[rows]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What the client knows of a part. All but `mean_loss` and `weight` count rows equally."""
+
+    mean_loss: float
+    weight: float
+    n_rows: int
+    loss_mean: float
+    loss_deviation: float
+    label_counts: Codes
+    checksum: int
+
+
+class Parts:
+    """`held[k]` has the handles of part k's losses, weights, offset and label codes.
+
+    A vector that is not in `blocks` is in the client's memory. A chunk without weight is no part.
+    """
+
+    def __init__(
+        self, matrix: ChunkedMatrix, arguments: RiskArguments, blocks: dict[str, Any]
+    ) -> None:
+        self._matrix, self._vectors, self._blocks = matrix, vars(arguments), blocks
+        losses, weights = self._hold_numbers("losses"), self._hold_numbers("sample_weight")
+        self.labels, codes = self._hold_labels()
+        held = list(zip(losses, weights, self._hold_numbers("offset"), codes, strict=True))
+        calls = [(*handles, len(self.labels or [None])) for handles in held]
+        profiles = matrix.gather(matrix.workers.map(_profile, calls))
+        self.chunks = [k for k, profile in enumerate(profiles) if profile is not None]
+        if not self.chunks:
+            as_weights([0.0], 1)  # The usual error.
+        self.held = [held[k] for k in self.chunks]
+        self.profiles: list[Profile] = [profiles[k] for k in self.chunks]
+        self._vectors = self._blocks = {}  # Lets Dask free what has been converted.
+
+    def _hold_numbers(self, name: str) -> list[Handle]:
+        matrix, values = self._matrix, self._vectors[name]
+        if name in self._blocks:
+            calls = zip(matrix.handles, matrix.align(self._blocks[name], name), strict=True)
+            held = matrix.workers.map(_check_numbers, [(*call, name) for call in calls])
+            matrix.gather(matrix.workers.map(_nothing, zip(held)))
+            return held
+        if values is None and name != "losses":
+            return [None] * len(matrix.handles)
+        return matrix.send(_as_numbers(values, name, matrix.shape[0]))
+
+    def _hold_labels(self) -> tuple[list[Any] | None, list[Handle]]:
+        matrix, name = self._matrix, "predictions"
+        if self._vectors[name] is None:
+            return None, [None] * len(matrix.handles)
+        if name not in self._blocks:
+            labels, codes = encode_labels(self._vectors[name], name, matrix.shape[0])
+            return labels, matrix.send(codes.astype(np.min_scalar_type(len(labels))))
+        columns = matrix.align(self._blocks[name], name)
+        encoded = matrix.workers.map(encode_labels, [(column, name) for column in columns])
+        seen = matrix.gather(matrix.workers.map(_labels_of, zip(encoded)))
+        everything = np.fromiter((label for labels in seen for label in labels), dtype=object)
+        labels, codes = encode_labels(everything, name)
+        codes = codes.astype(np.min_scalar_type(len(labels)))
+        tables = np.split(codes, np.cumsum([len(labels) for labels in seen])[:-1])
+        return labels, matrix.map(_recode, zip(encoded, tables, strict=True))
+
+
+def _check_numbers(chunk: Matrix, values: Any, name: str) -> Floats:
+    return _as_numbers(values, name, None)
+
+
+def _as_numbers(values: Any, name: str, length: int | None) -> Floats:
+    return (as_vector if name == "offset" else as_losses)(values, name, length=length)
+
+
+def _nothing(checked: Floats) -> None:
+    """Tells the client that there was no fault, and no more."""
+
+
+def _labels_of(encoded: tuple[list[Any], Codes]) -> list[Any]:
+    return encoded[0]
+
+
+def _recode(chunk: Matrix, encoded: tuple[list[Any], Codes], table: NDArray[Any]) -> NDArray[Any]:
+    return table[encoded[1]]
+
+
+def _profile(
+    losses: Floats,
+    weights: Floats | None,
+    offset: Floats | None,
+    codes: Codes | None,
+    n_labels: int,
+) -> Profile | None:
+    if weights is not None and not weights.any():
+        return None
+    counted = slice(None) if weights is None else weights > 0
+    values = losses[counted]
+    unit = float(values.max()) or 1.0  # Squares of the losses themselves might overflow.
+    return Profile(
+        checksum=checksum(losses, weights, offset, codes),
+        mean_loss=Rows.of(losses, weights).mean_loss,
+        weight=float(len(losses) if weights is None else weights.sum()),
+        n_rows=len(values),
+        loss_mean=float((values / unit).mean()) * unit,
+        loss_deviation=float((values / unit).std()) * unit,
+        label_counts=(
+            np.array([len(values)])
+            if codes is None
+            else np.bincount(codes[counted], minlength=n_labels)
+        ),
+    )
+
+
+_MOST_UNEVEN = 10
+# Chunks' means differ plainly if they hold this share of the variance, or, which finds rare
+# errors and labels, if their standard deviation is this share of the overall mean.
+_SHARE_OF_VARIANCE, _SHARE_OF_MEAN = 0.1, 0.5
+
+
+def warn_if_unlike(profiles: list[Profile]) -> None:
+    if faults := list(_differences(profiles)):
+        warnings.warn(
+            f"With parts='chunks', chunks count equally and pairs never cross them, but "
+            f"{', and '.join(faults)}. Shuffle the rows into even chunks, or leave parts at 1.",
+            UserWarning,
+            stacklevel=caller_level(),
+        )
+
+
+def _differences(profiles: list[Profile]) -> Iterator[str]:
+    sizes = np.array([profile.n_rows for profile in profiles])
+    weights = [profile.weight for profile in profiles]
+    if sizes.max() > _MOST_UNEVEN * sizes.min():
+        yield f"they are very uneven ({sizes.min():,} to {sizes.max():,} rows)"
+    elif max(weights) > _MOST_UNEVEN * min(weights):
+        yield f"they are very uneven (sample_weight sums to {min(weights):g} to {max(weights):g})"
+
+    means = np.array([[profile.loss_mean] for profile in profiles])
+    deviations = np.array([[profile.loss_deviation] for profile in profiles])
+    unit = means.max() or 1.0
+    if _means_differ(sizes, means / unit, (deviations / unit) ** 2):
+        yield f"rows look sorted by loss (chunk means from {means.min():.3g} to {means.max():.3g})"
+
+    shares = np.array([profile.label_counts for profile in profiles]) / sizes[:, None]
+    if _means_differ(sizes, shares, shares * (1 - shares)):
+        yield "rows look sorted by prediction"
+
+
+def _means_differ(sizes: NDArray[np.intp], means: Floats, variances: Floats) -> bool:
+    """Whether in any column the chunks' means differ both by much and by more than chance."""
+    shares = sizes / sizes.sum()
+    mean = shares @ means
+    between = shares @ (means - mean) ** 2
+    total = between + shares @ variances + (1e-9 * mean) ** 2  # Equal values differ by rounding.
+    # For shuffled rows, n between / total is about chi-squared, with a mean of chunks - 1.
+    is_no_chance = sizes.sum() * between > (2 * len(sizes) + 30) * total
+    is_large = (between > _SHARE_OF_VARIANCE * total) | (between > (_SHARE_OF_MEAN * mean) ** 2)
+    return bool((is_no_chance & is_large).any())
 
 
 class ChunkOracle(RankingOracle):
