@@ -1,0 +1,140 @@
+"""Dask collections whose rows belong together, computed so that they stay together.
+
+Dask optimizes each column of a table on its own. Each then gets its own copy of a shuffle, and its
+own grouping of files into partitions, and either can change the order of its rows. So tables are
+read as the user wrote them, shuffles are made repeatable, and whatever may still differ is refused.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sized
+from typing import Any
+
+from solver._base.tables import is_dask
+
+Graph = dict[Any, Any]
+
+# Dask's names for the steps that move rows between partitions, and that read several files as one.
+_SHUFFLE = re.compile(r"(disk|task|simple|p2p)shuffle|hashjoinp2p|broadcastjoin")
+_FUSED_FILES = re.compile(r"parquet\w*-fused-")
+_WAY_OUT = (
+    "Pass Dask columns of one table, without .values or compute(). Or persist() the whole table "
+    "first, and take every column from that."
+)
+
+
+def computed_together(**arguments: Any) -> dict[str, Any]:
+    """Return the per-row arguments of a call, with Dask's as NumPy's or pandas'."""
+    lazy = {name: value for name, value in arguments.items() if is_dask(value)}
+    if not lazy:
+        return arguments
+    from dask.array import optimize
+    from dask.base import get_scheduler
+
+    graph, collections = joint_graph(arguments)
+    keys = [collection.__dask_keys__() for collection in collections.values()]
+    get = get_scheduler(collections=list(lazy.values())[:1])
+    for (name, collection), chunks in zip(
+        collections.items(), get(optimize(graph, keys), keys), strict=True
+    ):
+        join, extra = collection.__dask_postcompute__()
+        arguments[name] = join(chunks, *extra)
+    require_same_order({name: arguments[name] for name in lazy})
+    return arguments
+
+
+def joint_graph(arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return one graph for the per-row arguments that are Dask's, and those, to give the keys."""
+    from dask.highlevelgraph import HighLevelGraph
+
+    collections = {name: value for name, value in arguments.items() if is_dask(value)}
+    graphs = {name: collection.__dask_graph__() for name, collection in collections.items()}
+    plans = {name: _reorderings(graph, collections[name]) for name, graph in graphs.items()}
+    for name, value in arguments.items():
+        if name not in plans and isinstance(value, Sized) and not isinstance(value, str):
+            plans[name] = set()
+    moved = max(plans, key=lambda name: len(plans[name]))
+    for name, plan in plans.items():
+        if plan != plans[moved]:
+            raise ValueError(
+                f"{moved} comes from a Dask merge, shuffle or sort, after which its rows need not "
+                f"be in the order of {name}. {_WAY_OUT}"
+            )
+    layers = []
+    for name, graph in graphs.items():
+        if plans[name]:
+            graph = _with_ordered_shuffles(dict(graph))
+        elif is_table(collections[name]):
+            collections[name] = collections[name].simplify()  # Reads only the columns in use.
+            graph = collections[name].__dask_graph__()
+        if not isinstance(graph, HighLevelGraph):
+            graph = HighLevelGraph.from_collections(f"table-{id(graph)}", graph)
+        layers.append(graph)
+    return HighLevelGraph.merge(*layers), collections
+
+
+def require_same_order(chunks: dict[str, Any]) -> None:
+    """Refuse computed tables whose indexes show the same rows in different orders."""
+    indexes = {name: chunk.index for name, chunk in chunks.items() if hasattr(chunk, "iloc")}
+    names = list(indexes)
+    for name in names[1:]:
+        first, index = indexes[names[0]], indexes[name]
+        if len(index) == len(first) and not index.equals(first) and index.isin(first).all():
+            raise ValueError(f"{name} has the rows of {names[0]} in another order. {_WAY_OUT}")
+
+
+def is_table(collection: Any) -> bool:
+    """Whether this is a Dask DataFrame or Series, whose module would load pandas."""
+    return hasattr(type(collection), "divisions") and getattr(collection, "ndim", 0) > 0
+
+
+def _reorderings(graph: Any, collection: Any) -> set[tuple[str, int]]:
+    """The steps whose order of rows depends on the partitions, each with its number of those.
+
+    Two copies of a repeatable step give the same order if they cut the rows alike.
+    """
+    steps = defaultdict(list)
+    for name, task in _tasks(graph):
+        steps[name].append(task)
+    found, reads = set(), set()
+    for name, tasks in steps.items():
+        if shuffle := _SHUFFLE.search(name):
+            found.add((shuffle[0], len(tasks)))
+        elif name.startswith("blockwisemerge") and _has_one_left_partition(tasks):
+            found.add(("merge", len(tasks)))
+        elif _FUSED_FILES.search(name):
+            reads.add(("files", len(tasks)))
+    # A groupby into one partition lists the groups as it meets them in each read.
+    is_grouped = getattr(collection, "npartitions", 0) == 1 and any("-tree-" in n for n in steps)
+    return found | reads if found or is_grouped else set()
+
+
+def _tasks(graph: Any) -> Iterator[tuple[str, Any]]:
+    """Each task that is still to run, with its step's name, also inside fused tasks."""
+    from dask.core import istask
+
+    for key, task in graph.items():
+        if isinstance(key, tuple) and istask(task):
+            yield key[0], task
+            if isinstance(inner := (getattr(task, "args", None) or [None])[0], dict):
+                yield from _tasks(inner)
+
+
+def _has_one_left_partition(merges: list[Any]) -> bool:
+    """An inner merge keeps the left table's order, so it starts over in each right partition."""
+    lefts = {
+        task.args[0].key for task in merges if getattr(task, "kwargs", {}).get("how") == "inner"
+    }
+    return len(lefts) == 1 < len(merges)
+
+
+def _with_ordered_shuffles(graph: Graph) -> Graph:
+    """Without a cluster, a shuffle appends partitions to files as they finish. Make them queue."""
+    for key, task in graph.items():
+        if isinstance(key, tuple) and key[0].startswith("shuffle-partition-") and key[1]:
+            graph[key] = (_after, (key[0], key[1] - 1), task)
+    return graph
+
+
+def _after(earlier: Any, value: Any) -> Any:
+    return value
