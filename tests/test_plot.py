@@ -251,7 +251,12 @@ def test_a_comparison_marks_capped_runs_and_names_drop_outs(ax):
     [
         (plot.segments, Rule(1), TypeError, "source must be a RuleSet or an Audit"),
         (plot.segments, audit(Rule(1), [0]), ValueError, "no segments"),
-        (plot.segments, rules_for_risk([0], [0], 0.1, by=[0]), ValueError, "Pass their audit"),
+        (
+            plot.segments,
+            rules_for_risk([0], [0], 0.1, by=[0], confidence=None),
+            ValueError,
+            "Pass their audit",
+        ),
         (plot.audit, audit(Rule(1), [0]), ValueError, "no accepted row with a label"),
         (plot.audit, Rule(1), TypeError, "audit must be an Audit"),
         (plot.comparison, [], TypeError, "comparison must be a Comparison"),

@@ -2,7 +2,7 @@
 
 Everything here works for any score, learned or not, where higher means less trustworthy, and
 for any non-negative loss. Coverage is the accepted share of the rows, and selective risk is
-their mean loss. The order of the rows matters only to audits and to random draws.
+their mean loss. The order of the rows matters only to audits.
 """
 
 from solver.selective._audit import Audit, audit
@@ -26,8 +26,12 @@ from solver.selective._rule import (
     UnmetTargetWarning,
     VoidGuaranteeWarning,
 )
-from solver.selective._segments import rules_for_risk
-from solver.selective._targets import rule_for_cost, rule_for_coverage, rule_for_risk
+from solver.selective._rule_for import (
+    rule_for_cost,
+    rule_for_coverage,
+    rule_for_risk,
+    rules_for_risk,
+)
 
 __all__ = [
     "Audit",

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solver._base.arrays import Floats, LabelsLike, VectorLike
-from solver._base.errors import warn
 from solver._base.labels import encode_labels, label_to_json
+from solver.selective._draws import rows_by_code
 from solver.selective._p_values import ERRORS, LossRange, refuse_losses
-from solver.selective._ranking import Counts, allows_underflow, as_scores, rows_by_code
+from solver.selective._ranking import Counts, allows_underflow, as_scores
 from solver.selective._rule import (
     RiskCertificate,
     Rule,
     RuleSet,
-    VoidGuaranteeWarning,
     exact_percent,
     percent,
     risk_text,
@@ -124,8 +123,7 @@ class Audit:
     def _coverage_line(self) -> str:
         line = f"Coverage: {percent(self.coverage)} of {self.n_rows:,} rows"
         if self.certificate and self.certificate.n_rows:
-            calibrated = self.certificate.n_accepted / self.certificate.n_rows
-            line += f", against {percent(calibrated)} in calibration"
+            line += f", against {percent(self.certificate.coverage)} in calibration"
         if self.coverage_alarm:
             line += f". COVERAGE ALARM at row {self.coverage_alarm_row:,}: the inputs changed"
         return f"{line}."
@@ -175,21 +173,17 @@ def audit(
         Each row's segment, for a `RuleSet`.
     groups : array-like of shape (n,), optional
         One label for each row, if rows are not independent. A group is one piece of evidence.
+        A rule that was certified on groups needs them.
         Groups may come back, but alarms come sooner if each group's rows follow one another.
 
     Returns
     -------
     Audit
 
-    Warns
-    -----
-    VoidGuaranteeWarning
-        If the rule was certified on groups, and `groups` is missing.
-
     Examples
     --------
     >>> rng = np.random.default_rng(0)
-    >>> rule = rule_for_risk(rng.random(2000), rng.random(2000) < 0.02, 0.05, confidence=0.95)
+    >>> rule = rule_for_risk(rng.random(2000), rng.random(2000) < 0.02, 0.05)
     >>> audit(rule, rng.random(1000), rng.random(1000) < 0.02).alarm
     False
     >>> audit(rule, rng.random(1000), rng.random(1000) < 0.12).alarm
@@ -226,10 +220,10 @@ class _Terms:
             are_errors = np.isin(log.losses[~np.isnan(log.losses)], (0, 1)).all()
             return cls(False, _DEFAULT_CONFIDENCE, ERRORS if are_errors else None)
         if not grouped and any(certificate.grouped for certificate in certificates):
-            warn(
-                "The rule was certified on groups, but the audit has no groups=. If rows of the "
-                "log belong together, its interval is too narrow and its alarms may be false.",
-                VoidGuaranteeWarning,
+            raise ValueError(
+                "groups is needed, since the rule was certified on groups: without them the "
+                "interval would be too narrow, and an alarm could be false or missed. If each row "
+                "of this log is a group of its own, pass groups=range(n)."
             )
         low, high = min(c.min_loss for c in certificates), max(c.max_loss for c in certificates)
         outside = (log.losses < low) | (log.losses > high)
@@ -333,8 +327,9 @@ def _audit_segments(rules: RuleSet, log: Log, by: LabelsLike, grouped: bool) -> 
 
 def _coverage_alarm(certificate: RiskCertificate, log: Log, level: float) -> int | None:
     """Test both edges of the band in which calibration places the true coverage."""
-    calibrated = certificate.n_accepted / certificate.n_rows
-    band = math.sqrt(math.log(4 / certificate.level) / (2 * certificate.n_rows))
+    calibrated, n_rows = certificate.coverage, certificate.n_rows
+    n_draws = (certificate.n_traffic or n_rows) * n_rows / (n_rows + certificate.n_copies)
+    band = math.sqrt(math.log(4 / certificate.level) / (2 * n_draws))
     edges = [(log.accepted, calibrated + band), (1 - log.accepted, 1 - calibrated + band)]
     every = np.ones(len(log.rows))
     return _earliest(

@@ -12,7 +12,8 @@ import math
 import numpy as np
 
 from solver._base.arrays import Floats, as_number
-from solver.selective._p_values import ERRORS, binomial_cdf, plan_shares
+from solver.selective._certifying import plan_shares
+from solver.selective._p_values import ERRORS, binomial_cdf
 from solver.selective._ranking import Counts, allows_underflow
 
 _MAX_ROWS = 10**9

@@ -1,44 +1,28 @@
-"""The widest threshold whose true selective risk is at most a target, with high probability."""
+"""The widest threshold whose true selective risk is at most a target, with high probability.
 
-import functools
+Thresholds are tested from the lowest up. The error level, such as 1 - confidence, is split into
+shares that join at fixed rows; a test that passes hands its level on, and one that fails loses it.
+Each condition of that walk carries a step of the proof in docs/guarantees.md: change them together.
+The proof covers all the cuts that pass at once, so any further condition may strike some out.
+"""
+
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from decimal import ROUND_CEILING, Context
-from typing import Generic, Self, TypeVar
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, lru_cache, partial
+from statistics import NormalDist
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from solver._base.arrays import (
-    Floats,
-    LabelsLike,
-    Seed,
-    VectorLike,
-    as_generator,
-    as_losses,
-    as_number,
-    as_seed,
-)
-from solver._base.errors import warn
-from solver._base.labels import Codes, encode_labels
-from solver.selective._p_values import LossRange, LossValues, Share, declared_range, plans_for
-from solver.selective._ranking import (
-    ROUNDING,
-    Counts,
-    Ranking,
-    allows_underflow,
-    as_row_weights,
-    as_scores,
-    one_row_per_group,
-    shares_of_group,
-)
-from solver.selective._rule import RiskCertificate, Rule, UnmetTargetWarning, attach
+from solver._base.arrays import Floats
+from solver._base.labels import Codes
+from solver.selective._draws import first_of_each
+from solver.selective._p_values import LossRange, binomial_cdf
+from solver.selective._ranking import Counts, Ranking, allows_underflow
 
-# Ties that rounding has split.
-#
-# The last bits of a row's score can depend on its place in a matrix product, so equal rows may get
-# unequal scores, and other ones in the next batch. A certified rule keeps its threshold away from
-# such a tie. A rule that tosses coins on a tie needs the strays moved back onto it.
+Mask: TypeAlias = NDArray[np.bool_]
 
 # How far a float32 model's score of one row may move, relatively. Too wide only costs coverage.
 _FLOAT32_NOISE = 1e-5
@@ -47,11 +31,231 @@ _FLOAT64_NOISE = 1e-12
 # How many other values a score may take within one batch.
 _ROUNDED_FORMS = 4
 
+# The parts of its level that a share may give up to recognize a long tie. It takes the least that
+# recognizes one above this part of the rows before its start.
+_RESERVES = (1e-3, 1e-2, 0.03, 0.06, 0.1, 0.15, 0.2, 0.25, 0.3)
+_BELOW_TIE = 1 / 3
+# The part of a reserve that pays for a tie that ends too soon. Long ties need little of it.
+_SHORT_TIE = 0.1
+# The weight of the share at the last row, beside 1/2 for the middle one. It serves scores that
+# say little, where only nearly all the rows together are evidence enough.
+_LAST_WEIGHT = 0.1
 
-def splits_rounded_tie(ranking: Ranking, cut: int) -> bool:
+
+@dataclass(frozen=True)
+class Evidence:
+    """The traffic on which one rule is certified. Every array has an entry for each row."""
+
+    scores: Floats
+    #: NaN where nobody labelled the row.
+    losses: Floats
+    #: The rows that are independent draws: one of each group, or all.
+    drawn: Mask
+    #: If some drawn rows may be retries of others, the labelled ones that are not.
+    distinct: Mask | None
+    #: If some groups have several rows: each row's group, and its part of that group.
+    groups: Codes | None
+    shares: Floats | None
+
+    def take(self, rows: Codes | slice) -> Self:
+        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: c[rows] for name, c in columns.items() if c is not None})
+
+    @cached_property
+    def tested(self) -> Mask:
+        return self.drawn & ~np.isnan(self.losses)
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        """The tested rows that a rule can accept."""
+        return Ranking.sort(self.scores[self.tested], self.losses[self.tested]).acceptable()
+
+    @cached_property
+    def distinct_ranking(self) -> Ranking:
+        if self.distinct is None:
+            return self.ranking
+        return Ranking.sort(self.scores[self.distinct], self.losses[self.distinct]).acceptable()
+
+    def threshold(self, possible: LossRange, risk: float, level: float) -> float:
+        """Return the widest certified threshold, or -inf."""
+        cuts = passing_cuts(self.ranking, possible, risk, level)
+        thresholds = _thresholds_above(self.ranking.scores, cuts)
+        holds = np.ones(len(cuts), dtype=bool)
+        if self.distinct is not None and len(cuts):
+            # Equal rows may be popular queries or retries, so both readings must pass.
+            below = np.searchsorted(self.distinct_ranking.scores, thresholds)
+            holds &= np.isin(below, passing_cuts(self.distinct_ranking, possible, risk, level))
+        if self.groups is not None and len(cuts) and risk < possible.high:
+            holds &= self._whole_groups_agree(thresholds, possible, risk, level)
+        for cut, threshold in zip(cuts[holds][::-1], thresholds[holds][::-1], strict=True):
+            if not _splits_rounded_tie(self.ranking, cut):
+                return float(threshold)
+        return -math.inf
+
+    def figures(self, threshold: float) -> dict[str, Any]:
+        """Return the fields of a certificate that describe this evidence."""
+        counted = self.tested if self.distinct is None else self.distinct
+        ranking = self.distinct_ranking
+        cut = int(np.searchsorted(ranking.scores, threshold))
+        figures = {
+            "n_rows": int(counted.sum()),
+            "n_accepted": cut,
+            "observed_risk": float(ranking.expected_total(cut) / cut) if cut else None,
+            "n_copies": int(self.tested.sum() - counted.sum()),
+        }
+        if (counted == self.drawn).all():
+            return figures
+        traffic = self.scores[self.drawn] < threshold
+        return figures | {"n_traffic": len(traffic), "n_traffic_accepted": int(traffic.sum())}
+
+    def _whole_groups_agree(
+        self, thresholds: Floats, possible: LossRange, risk: float, level: float
+    ) -> Mask:
+        """Test each threshold on all the rows of the groups, by the normal law.
+
+        A heavily tied log recurs from sample to sample, and so would its draw, however lucky. This
+        test draws nothing, and it has more power than the exact one, so it seldom costs coverage.
+        """
+        assert self.groups is not None and self.shares is not None  # noqa: PT018
+        rows = np.flatnonzero(~np.isnan(self.losses))
+        rows = rows[np.argsort(self.scores[rows])]
+        excess = self.shares[rows] * (possible.to_unit(self.losses[rows]) - possible.to_unit(risk))
+        # Each group's total so far gives the running sum of the squares of the groups' totals.
+        members = np.argsort(self.groups[rows], kind="stable")
+        starts = first_of_each(self.groups[rows[members]])
+        earlier, before = np.cumsum(excess[members]) - excess[members], np.empty(len(rows))
+        before[members] = earlier - np.repeat(earlier[starts], np.diff(starts, append=len(rows)))
+        last = np.searchsorted(self.scores[rows], thresholds) - 1
+        totals, squares = np.cumsum([excess, excess * (2 * before + excess)], axis=1)[:, last]
+        spread = np.sqrt(np.maximum(squares - totals**2 / len(starts), 0.0))
+        return np.asarray(totals <= NormalDist().inv_cdf(min(level, 0.5)) * spread)
+
+
+def passing_cuts(ranking: Ranking, possible: LossRange, risk: float, level: float) -> Counts:
+    """Return the cuts that pass, in rising order. The guarantee holds for all of them at once."""
+    cuts, n_rows = ranking.cuts, len(ranking)
+    if level == 0 or n_rows < possible.rows_needed(risk, level):
+        return cuts[:0]
+    if risk >= possible.high:
+        return cuts[-1:]
+    shares = plan_shares(n_rows, possible, risk, level)
+    if not shares:
+        return cuts[-1:][possible.p_values(ranking.losses, cuts[-1:], risk) <= level]
+    starts = np.array([share.start for share in shares])
+    entries = np.searchsorted(cuts, starts, side="right")
+    # Rows with the lowest loss only add evidence, so a sequence never fails first after them.
+    after_loss = cuts[1:][ranking.losses[cuts[:-1]] > possible.low]
+    tested = np.concatenate([starts, cuts[entries], after_loss])
+    p_values = np.zeros(n_rows + 1)
+    p_values[tested] = possible.p_values(ranking.losses, tested, risk)
+
+    passed, carried = np.zeros(len(cuts), dtype=bool), 0.0
+    for share, entry, end in zip(shares, entries, [*entries[1:], len(cuts)], strict=True):
+        if (
+            passed[entry - 1]
+            or p_values[share.start] <= share.level
+            or share.is_deep_in_tie(int(cuts[entry - 1]), int(cuts[entry]), n_rows)
+        ):
+            carried += share.level
+        if carried > 0:
+            passed[entry:end] = np.logical_and.accumulate(p_values[cuts[entry:end]] <= carried)
+            if not passed[entry:end].all():
+                carried = 0.0
+    return cuts[passed]
+
+
+class Share(NamedTuple):
+    """A part of the error level, which joins at the row that has `start` rows before it.
+
+    `reserve` is the further probability that its trust in deep ties may cost.
+    """
+
+    start: int
+    level: float
+    reserve: float
+
+    def is_deep_in_tie(self, below: int, through: int, n_rows: int) -> bool:
+        """Whether the tie between the cuts `below` and `through` must hold a fixed quantile.
+
+        Such a tie is a threshold chosen before the sample, up to the probability in the reserve.
+        """
+        from scipy.special import betainc, betaincinv
+
+        short, late = self.reserve * _SHORT_TIE, self.reserve * (1 - _SHORT_TIE) / 2
+        quantile = min(
+            betaincinv(self.start + 1, n_rows - self.start, late / self.level),
+            (short / 2) ** (1 / n_rows),
+        )
+        return bool(
+            binomial_cdf(below, n_rows, quantile) <= late
+            and betainc(through, n_rows - through + 1, quantile) <= short
+        )
+
+
+@lru_cache(maxsize=128)
+def plan_shares(n_rows: int, possible: LossRange, risk: float, level: float) -> tuple[Share, ...]:
+    """Split the level, or return nothing if the rows only suffice for testing all of them.
+
+    The first share starts at about the fewest rows that can pass, and takes all of a small
+    sample's level. The others start at n, n/2, n/4 and so on, so that a few early errors, which
+    end the first sequence, cost little coverage. Any plan is valid that does not look at the data
+    and spends at most its level, so what is tuned here can only cost coverage.
+    """
+    first_part = min(1.0, math.sqrt(2 * possible.rows_needed(risk, level) / n_rows))
+    first = _share(n_rows, level * first_part, partial(possible.rows_needed, risk))
+    later = (first._replace(start=start) for start in range(first.start, n_rows))
+    earliest = next((share for share in later if share.is_deep_in_tie(0, n_rows, n_rows)), None)
+    if earliest is None:
+        return ()
+    shares = [earliest]
+    if first_part < 1:
+        halves = range(1, n_rows.bit_length())
+        weights = {n_rows >> j: 0.5**j for j in halves if n_rows >> j > earliest.start}
+        weights[n_rows - 1] = _LAST_WEIGHT
+        for rows, weight in weights.items():
+            budget = level * (1 - first_part) * weight / sum(weights.values())
+            shares.append(_share(n_rows, budget, partial(possible.earliest_start, rows, risk)))
+    return tuple(sorted(shares))
+
+
+def _share(n_rows: int, budget: float, start_at: Callable[[float], float]) -> Share:
+    """Split `budget` into a level and the least reserve that is enough, or the largest."""
+    share = Share(n_rows, budget, 0.0)
+    for part in _RESERVES:
+        start = start_at(budget * (1 - part))
+        if start >= n_rows:
+            break
+        share = Share(int(start), budget * (1 - part), budget * part)
+        if share.is_deep_in_tie(int(start * _BELOW_TIE), n_rows, n_rows):
+            break
+    return share
+
+
+@allows_underflow
+def snap_to_threshold(scores: Floats, threshold: float) -> Floats:
+    """Put the scores that only rounding keeps from the threshold on it, for a rule with coins.
+
+    This is not for a certified rule, which must be applied exactly as it was tested.
+    """
+    return np.where(np.isclose(scores, threshold, rtol=_FLOAT64_NOISE, atol=0), threshold, scores)
+
+
+def _thresholds_above(ascending: Floats, cuts: Counts) -> Floats:
+    """Return thresholds with so many scores below them, halfway to the next if they can be.
+
+    A threshold on a score would let the last bit of its next computation decide a whole tie.
+    """
+    below, above = ascending[cuts - 1], np.append(ascending, np.inf)[cuts]
+    with np.errstate(invalid="ignore"):
+        middle = below / 2 + above / 2
+    return np.where(middle > below, middle, above)
+
+
+def _splits_rounded_tie(ranking: Ranking, cut: int) -> bool:
     """Whether the last rows before `cut` look like strays that rounding split from a later tie.
 
-    In another batch the whole tie could get their score, and be accepted untested.
+    The last bits of a score can depend on the row's place in a matrix product. In another batch
+    the whole tie could get the strays' score, and be accepted untested.
     """
     edges = ranking.cuts[np.searchsorted(ranking.cuts, cut) :][: _ROUNDED_FORMS + 1]
     ties = ranking.scores[edges[:-1]]
@@ -61,279 +265,16 @@ def splits_rounded_tie(ranking: Ranking, cut: int) -> bool:
     return bool(((first_strays < cut) & (edges[:-1] - first_strays < np.diff(edges))).any())
 
 
-def threshold_between(ascending: Floats, cut: int) -> float:
-    """Return a threshold with `cut` scores below it, halfway between two scores if it can be.
-
-    A threshold on a score would let the last bit of its next computation decide a whole tie.
-    """
-    if cut in (0, len(ascending)):
-        return np.inf if cut else -np.inf
-    middle = ascending[cut - 1] / 2 + ascending[cut] / 2
-    return float(middle if middle > ascending[cut - 1] else ascending[cut])
-
-
-@allows_underflow
-def snap_to_threshold(scores: Floats, threshold: float) -> Floats:
-    """Put the scores that only rounding keeps from the threshold on it.
-
-    This is not for a certified rule, which must be applied exactly as it was tested.
-    """
-    return np.where(np.isclose(scores, threshold, rtol=_FLOAT64_NOISE, atol=0), threshold, scores)
-
-
-# The widest threshold whose true selective risk is at most a target, with high probability.
-#
-# Thresholds are tested from the lowest up. The error level, such as 1 - confidence, is split into
-# shares that join at fixed rows; a test that passes hands its level on, and one that fails loses
-# it. Every condition here carries a step of the proof in docs/proofs.md: change them together.
-
-
-def certified_rows(ranking: Ranking, losses: LossRange, risk: float, level: float) -> int:
-    """Return how many of the rows lie below the widest certified threshold."""
-    passing = passing_cuts(ranking, losses, risk, level)
-    return next((int(k) for k in passing[::-1] if not splits_rounded_tie(ranking, k)), 0)
-
-
-def passing_cuts(ranking: Ranking, losses: LossRange, risk: float, level: float) -> Counts:
-    """Return the cuts that pass, in rising order. The guarantee holds for all of them at once."""
-    n_rows = len(ranking)
-    everything = np.array([n_rows])
-    if risk >= losses.high:
-        return everything
-    if n_rows < losses.rows_needed(risk, level):
-        return np.zeros(0, dtype=np.intp)
-    plans = plans_for(n_rows, int(np.diff(ranking.cuts).max()), losses, risk, level)
-    if not plans[0]:
-        return everything[losses.p_values(ranking.losses, everything, risk) <= level]
-    return functools.reduce(np.intersect1d, (_follow(ranking, losses, risk, p) for p in plans))
-
-
-def _follow(ranking: Ranking, losses: LossRange, risk: float, shares: tuple[Share, ...]) -> Counts:
-    """Return the cuts that pass under one plan."""
-    cuts, starts = ranking.cuts, np.array([share.start for share in shares])
-    entries = np.searchsorted(cuts, starts, side="right")
-    # Rows with the lowest loss only add evidence, so a sequence never fails first after them.
-    after_loss = cuts[1:][ranking.losses[cuts[:-1]] > losses.low]
-    tested = np.concatenate([starts, cuts[entries], after_loss])
-    p_values = np.zeros(len(ranking) + 1)
-    p_values[tested] = losses.p_values(ranking.losses, tested, risk)
-    return _walk(cuts, p_values, shares, entries)
-
-
-def _walk(cuts: Counts, p_values: Floats, shares: tuple[Share, ...], entries: Counts) -> Counts:
-    """Test the cuts in order, and return those that pass. `entries` index the cuts."""
-    passed, level = np.zeros(len(cuts), dtype=bool), 0.0
-    for share, entry, end in zip(shares, entries, [*entries[1:], len(cuts)], strict=True):
-        if (
-            passed[entry - 1]
-            or p_values[share.start] <= share.level
-            or share.is_deep_in_tie(int(cuts[entry - 1]), int(cuts[entry]), int(cuts[-1]))
-        ):
-            level += share.level
-        if level > 0:
-            passed[entry:end] = np.logical_and.accumulate(p_values[cuts[entry:end]] <= level)
-            if not passed[entry:end].all():
-                level = 0.0
-    return cuts[passed]
-
-
-_ALL_INFINITE = "Every uncertainty is +inf, which is never accepted."
-_BISECTIONS = 12
-# In standard errors. A score that says nothing is called reversed once in about 700 samples.
-_CLEAR_TREND = 3.0
-
-
-def explain_missed_risk(ranking: Ranking, risk: float) -> str:
-    """Say that no threshold meets `risk` on these rows, and which risk one would meet."""
-    verdict = f"No threshold meets risk={risk:g}, so the rule rejects everything."
-    if len(ranking) == 0:
-        return f"{verdict} {_ALL_INFINITE}"
-    lowest = _round_up(float((ranking.totals[1:] / ranking.masses[1:]).min()))
-    return f"{verdict}{sign_hint(ranking)} The lowest selective risk on these rows is {lowest:g}."
-
-
-def explain_uncertified_risk(ranking: Ranking, losses: LossRange, asked: RiskCertificate) -> str:
-    """Say that the risk is not certified, how many rows it takes, and which risk would be."""
-    verdict = (
-        f"No threshold is certified for risk={asked.risk:g} with confidence={asked.confidence:g}, "
-        "so the rule rejects everything."
-    )
-    if len(ranking) == 0:
-        return f"{verdict} {_ALL_INFINITE}"
-    verdict += sign_hint(ranking)
-    unit = "groups" if asked.grouped else "rows"
-    if asked.risk <= losses.low:
-        verdict += f" No number of rows can certify a risk of {losses.low:g} or less."
-    elif len(ranking) < (needed := losses.rows_needed(asked.risk, asked.level)):
-        verdict += (
-            f" That takes at least {needed:,.0f} error-free {unit}, and there are "
-            f"{len(ranking):,} {unit} to accept."
-        )
-    best = _lowest_certified_risk(ranking, losses, asked.risk, asked.level)
-    return f"{verdict} The lowest risk that these {unit} could certify is about {best:g}."
-
-
-@allows_underflow
-def looks_reversed(uncertainty: VectorLike, losses: VectorLike) -> bool:
-    """Whether the losses clearly fall as the score rises."""
-    return _losses_fall(Ranking.of(uncertainty, losses))
-
-
-def sign_hint(ranking: Ranking) -> str:
-    """Return a sentence to append to a warning if the score looks like a certainty."""
-    if not _losses_fall(ranking):
-        return ""
-    return (
-        " The sign of uncertainty looks reversed: the losses fall as it rises, but higher must "
-        "mean less trustworthy. If it is a certainty or a confidence, pass its negative."
-    )
-
-
-def _losses_fall(ranking: Ranking) -> bool:
-    """Compare the covariance of rank and loss with its spread under shuffled losses."""
-    largest, cuts = ranking.losses.max(initial=0.0), ranking.cuts
-    if len(cuts) <= 2 or largest == ranking.losses.min():
-        return False
-    ranks = np.repeat((cuts[:-1] + cuts[1:] - len(ranking)) / 2, np.diff(cuts))
-    losses = ranking.losses / largest
-    standard_error = math.sqrt(len(ranking)) * ranks.std() * losses.std()
-    return bool((ranks * (losses - losses.mean())).sum() < -_CLEAR_TREND * standard_error)
-
-
-def _lowest_certified_risk(ranking: Ranking, losses: LossRange, risk: float, level: float) -> float:
-    """Bisect on short decimals, so that the figure in the message is one that does pass."""
-    # Below this, not even error-free rows would pass.
-    floor = -math.expm1(math.log(level) / len(ranking))
-    fails, passes = max(risk, losses.low + floor * (losses.high - losses.low)), losses.high
-    for _ in range(_BISECTIONS):
-        trial = _round_up(math.sqrt(fails) * math.sqrt(passes))
-        if trial >= passes:
-            break
-        if certified_rows(ranking, losses, trial, level):
-            passes = trial
-        else:
-            fails = trial
-    return passes
-
-
-def _round_up(value: float) -> float:
-    """Round up to three significant digits."""
-    return float(Context(3, ROUND_CEILING).create_decimal(value * (1 - ROUNDING / 2)))
-
-
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Attempt(Generic[T]):
-    """A rule or a rule set and, if it falls short, a function that says why, which takes time."""
-
     rule: T
-    explain: Callable[[], str] | None = None
-
-    @allows_underflow
-    def warn(self) -> None:
-        if self.explain is not None:
-            warn(self.explain(), UnmetTargetWarning)
+    warn: Callable[[], None]
 
 
-@dataclass(frozen=True)
-class Guarantee:
-    """The terms on which rules are certified."""
+def looks_reversed(uncertainty: Floats, losses: Floats) -> bool:
+    from solver.selective._shortfall import sign_hint
 
-    confidence: float
-    losses: LossRange
-    grouped: bool
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """A caller's checked rows, and which of them count."""
-
-    scores: Floats
-    losses: Floats
-    weights: Floats | None
-    guarantee: Guarantee | None
-    #: With groups, a guarantee is tested on one row of each. Otherwise these are all the rows.
-    rows: Codes
-
-    @classmethod
-    def of(
-        cls,
-        uncertainty: VectorLike,
-        losses: VectorLike,
-        *,
-        confidence: float | None = None,
-        max_loss: float | None = None,
-        loss_values: LossValues | None = None,
-        groups: LabelsLike | None = None,
-        sample_weight: VectorLike | None = None,
-        random_state: Seed = 0,
-    ) -> Self:
-        """Check the arguments of `rule_for_risk`."""
-        as_seed(random_state)
-        scores = as_scores(uncertainty)
-        checked, rows = as_losses(losses, length=len(scores)), np.arange(len(scores))
-        codes = None if groups is None else encode_labels(groups, "groups", len(scores))[1]
-        if confidence is not None or max_loss is not None or loss_values is not None:
-            possible = declared_range(checked, max_loss, loss_values)
-        if confidence is None:
-            weights = as_row_weights(sample_weight, len(scores))
-            if codes is not None:
-                weights = shares_of_group(codes) * (1.0 if weights is None else weights)
-            return cls(scores, checked, weights, None, rows)
-        confidence = as_number(confidence, "confidence", above=0, below=1)
-        if sample_weight is not None:
-            raise ValueError(
-                "sample_weight cannot be used with confidence: a guarantee counts independent "
-                "rows, and a row of weight 10 is not the evidence of 10 rows. Pass rows drawn as "
-                "the traffic is, with groups= if some belong together, or leave out confidence."
-            )
-        if codes is not None:
-            rows = one_row_per_group(codes, as_generator(random_state))
-        return cls(scores, checked, None, Guarantee(confidence, possible, codes is not None), rows)
-
-    def only(self, rows: Codes) -> Self:
-        return replace(self, rows=rows)
-
-    def ranking(self) -> Ranking:
-        """Sort the rows that count and that a rule can accept."""
-        weights = None if self.weights is None else self.weights[self.rows]
-        return Ranking.sort(self.scores[self.rows], self.losses[self.rows], weights).acceptable()
-
-    def attempt(self, risk: float, share: float) -> Attempt[Rule]:
-        """Set the rule. A guarantee may spend this share of 1 - confidence, which can be none."""
-        ranking, terms = self.ranking(), self.guarantee
-        if terms is None:
-            mass = ranking.mass_at_risk(risk)
-            explain = None if mass else lambda: explain_missed_risk(ranking, risk)
-            return Attempt(rule_accepting(ranking, mass), explain)
-        level = share * (1 - terms.confidence)
-        cut = certified_rows(ranking, terms.losses, risk, level) if level else 0
-        certificate = RiskCertificate(
-            risk=risk,
-            confidence=terms.confidence,
-            n_rows=len(self.rows),
-            n_accepted=cut,
-            observed_risk=float(ranking.expected_total(cut) / cut) if cut else None,
-            test="binomial" if terms.losses.two_valued else "betting",
-            min_loss=terms.losses.low,
-            max_loss=terms.losses.high,
-            grouped=terms.grouped,
-            level=level,
-        )
-        rule = attach(certificate, Rule(threshold_between(ranking.scores, cut)))
-        if cut:
-            return Attempt(rule)
-        return Attempt(rule, lambda: explain_uncertified_risk(ranking, terms.losses, certificate))
-
-
-def rule_accepting(ranking: Ranking, mass: float) -> Rule:
-    """Return the widest rule that accepts this mass of the rows, in expectation."""
-    if mass == 0:
-        return Rule(-math.inf)
-    if mass >= ranking.mass:
-        return Rule(math.inf)
-    tie = int(np.searchsorted(ranking.masses, mass, side="right")) - 1
-    below, through = ranking.masses[tie : tie + 2]
-    return Rule(ranking.scores[ranking.cuts[tie]], (mass - below) / (through - below))
+    return bool(sign_hint(uncertainty, losses, None))

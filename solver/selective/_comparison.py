@@ -23,9 +23,9 @@ from solver._base.arrays import (
     as_number,
 )
 from solver._base.labels import Codes, encode_labels, label_to_json
-from solver.selective import _special
 from solver.selective._curves import area_over_ties, aurc
-from solver.selective._ranking import allows_underflow, as_scores, shares_of_group
+from solver.selective._draws import shares_of_group
+from solver.selective._ranking import allows_underflow, as_scores
 from solver.selective._rule import exact_percent, table
 
 # The time is proportional to each of these three. With fewer resamples or bags, an interval's ends
@@ -183,10 +183,12 @@ class _Bootstrap:
         The spread is learned from the bags that hold a loss, so its degrees of freedom are their
         effective number (Kish's), and not the number of all bags.
         """
+        from scipy.special import ndtr, stdtrit
+
         held = np.bincount(self.bags, self.weights * losses / (losses.max() or 1.0))
         size = max(held.sum() ** 2 / ((held**2).sum() or 1.0), 2.0)
-        student = _special.stdtrit(size - 1, (1 - confidence) / 2)
-        return float(_special.ndtr(student * math.sqrt(size / (size - 1))))
+        student = stdtrit(size - 1, (1 - confidence) / 2)
+        return float(ndtr(student * math.sqrt(size / (size - 1))))
 
 
 def _bins(scores: Floats) -> Codes:

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from solver._base.arrays import Floats, MatrixLike, VectorLike, as_array, as_number, as_real
 from solver._base.errors import RowValueError, non_finite_error
-from solver.selective import _special
 from solver.selective._ranking import Ranking, allows_underflow
 
 
@@ -197,10 +196,12 @@ def area_over_ties(masses: Floats, totals: Floats) -> Floats:
     At k accepted rows inside a tie, the risk is the tie's mean loss plus excess / k. The digamma
     function sums 1 / k over the tie, and extends that sum to fractional weights.
     """
+    from scipy.special import digamma
+
     sizes, losses = np.diff(masses), np.diff(totals)
     means = np.divide(losses, sizes, out=np.zeros_like(losses), where=sizes > 0)
     excess = totals[..., :-1] - means * masses[..., :-1]
-    reciprocals = np.diff(_special.digamma(1 + masses))
+    reciprocals = np.diff(digamma(1 + masses))
     return np.asarray((losses + excess * reciprocals).sum(axis=-1) / masses[..., -1])
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.arrays import Floats, VectorLike, as_losses, as_vector, as_weights
-from solver._base.labels import Codes
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -27,24 +26,6 @@ def allows_underflow(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
 
     return wrapper
-
-
-def one_row_per_group(codes: Codes, rng: np.random.Generator) -> Codes:
-    """Return the rising indices of one uniformly drawn row of each group."""
-    shuffled = rng.permutation(len(codes))
-    _, first_seen = np.unique(codes[shuffled], return_index=True)
-    return np.sort(shuffled[first_seen])
-
-
-def shares_of_group(codes: Codes) -> Floats:
-    """Return each row's weight when every group weighs 1."""
-    return 1 / np.bincount(codes)[codes]
-
-
-def rows_by_code(codes: Codes, n_codes: int) -> list[Codes]:
-    """Return the rising indices of each code's rows."""
-    ends = np.cumsum(np.bincount(codes, minlength=n_codes))
-    return np.split(np.argsort(codes, kind="stable"), ends[:-1])
 
 
 Counts = NDArray[np.intp]
@@ -145,6 +126,13 @@ class Ranking:
         if last == len(excess) - 1 or excess[last] >= -noise[last]:
             return float(self.masses[last])
         return float(np.interp(0.0, excess[last : last + 2], self.masses[last : last + 2]))
+
+    def cheapest(self, cost: float) -> float:
+        """The largest mass to accept for the least total loss, if a rejection costs `cost`."""
+        if cost >= self.losses.max(initial=0.0):
+            return self.mass
+        prices = self.totals + cost * (self.mass - self.masses)
+        return float(self.masses[prices <= prices.min() * (1 + ROUNDING)][-1])
 
 
 def as_scores(

@@ -1,10 +1,12 @@
 """Thresholds on the uncertainty, for all traffic or for each segment, and what they promise."""
 
+from __future__ import annotations
+
 import math
 import numbers
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Self, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -91,7 +93,11 @@ class RiskCertificate:
         Whether the guarantee is for a random row of a new group.
     level : float
         The chance of a false pass that this rule's test was allowed. It is less than
-        ``1 - confidence`` if other segments or other scores were tested as well.
+        ``1 - confidence`` if other segments were tested as well.
+    n_copies : int, default 0
+        Further labelled rows that may be retries of those. The rule passed with them and without.
+    n_traffic, n_traffic_accepted : int, default 0
+        If some rows were copies or had no label: all rows, and how many the rule accepts.
     """
 
     risk: float
@@ -104,15 +110,29 @@ class RiskCertificate:
     max_loss: float
     grouped: bool
     level: float
+    n_copies: int = 0
+    n_traffic: int = 0
+    n_traffic_accepted: int = 0
+
+    @property
+    def coverage(self) -> float:
+        """The accepted share of the traffic in calibration, which an audit compares with."""
+        if self.n_traffic:
+            return self.n_traffic_accepted / self.n_traffic
+        return self.n_accepted / max(self.n_rows, 1)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the fields as a dict that strict JSON can hold."""
-        return asdict(self)
+        """Return the fields as a dict that strict JSON can hold, less those at their default."""
+        return {
+            f.name: value for f in fields(self) if (value := getattr(self, f.name)) != f.default
+        }
 
     def __str__(self) -> str:
         target = f"{risk_text(self.risk, is_rate(self), exact=True)} with "
         target += f"{exact_percent(self.confidence)} confidence"
         sample = f"{self.n_rows:,} {'groups, one row from each' if self.grouped else 'rows'}"
+        if self.n_copies:
+            sample += f" (and {self.n_copies:,} repeats of them, which add no evidence)"
         if self.n_accepted == 0:
             return f"A risk of {target} was not certified on {sample}, so nothing is accepted."
         return (
@@ -132,19 +152,17 @@ def is_rate(certificate: RiskCertificate | None) -> bool:
     return (certificate.test, certificate.min_loss, certificate.max_loss) == ("binomial", 0, 1)
 
 
-def certificate_from_json(content: dict[str, Any]) -> RiskCertificate:
+def _certificate_from_dict(content: dict[str, Any]) -> RiskCertificate:
     """Undo `to_dict`. A JSON tool may have written 1.0 as 1, or the reverse."""
     floats = ("risk", "confidence", "min_loss", "max_loss", "level")
     numbers: dict[str, Any] = {name: float(content[name]) for name in floats}
-    numbers |= {name: int(content[name]) for name in ("n_rows", "n_accepted")}
+    numbers |= {name: int(value) for name, value in content.items() if name.startswith("n_")}
     if numbers["n_accepted"]:
         numbers["observed_risk"] = float(content["observed_risk"])
     return RiskCertificate(**content | numbers)
 
 
-_RULE_FORMAT_VERSION = 2
-
-AnyRule = TypeVar("AnyRule", bound="Rule")
+_RULE_FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -161,28 +179,26 @@ class Rule:
     tie_probability : float in [0, 1], default 0
         The probability of accepting a score that equals the threshold.
 
+    Attributes
+    ----------
+    certificate : RiskCertificate or None
+        What the rule guarantees, if anything.
+
     Examples
     --------
     >>> Rule(0.5).accept([0.2, 0.5, 0.9]).tolist()
     [True, False, False]
     """
 
-    # The certificate is neither a field nor in `vars`, so a rule unpacks into its two numbers,
-    # and one that is rebuilt with another threshold does not inherit the guarantee.
-    __slots__ = ("__dict__", "__weakref__", "_certificate")
-
     threshold: float
     tie_probability: float = 0.0
+    # No argument sets it, so a rule that is rebuilt with another threshold has no guarantee.
+    certificate: RiskCertificate | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         probability = as_number(self.tie_probability, "tie_probability", at_least=0, at_most=1)
         object.__setattr__(self, "threshold", _as_threshold(self.threshold))
         object.__setattr__(self, "tie_probability", probability)
-
-    @property
-    def certificate(self) -> RiskCertificate | None:
-        """What the rule guarantees, or None if it was made without `confidence`."""
-        return getattr(self, "_certificate", None)
 
     def acceptance_probability(self, uncertainty: VectorLike) -> Floats:
         """Return each row's probability of acceptance: 1, `tie_probability` or 0.
@@ -226,7 +242,7 @@ class Rule:
         write_document(path, "rule", _RULE_FORMAT_VERSION, self.to_dict())
 
     @classmethod
-    def load(cls, path: FilePath) -> Self:
+    def load(cls, path: FilePath) -> Rule:
         """Read a rule that `save` wrote.
 
         Parameters
@@ -234,29 +250,32 @@ class Rule:
         path : str or path
             Any other file, or a damaged one, is a ValueError.
         """
-        return read_document(path, "rule", _RULE_FORMAT_VERSION, lambda c: rule_from_json(cls, c))
+        return read_document(path, "rule", _RULE_FORMAT_VERSION, _read_rule)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | ({"_certificate": self.certificate} if self.certificate else {})
+        return self.to_dict()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
-            object.__setattr__(self, name, value)
+        if "certificate" not in state:
+            from solver._released.selective import upgrade_rule
+
+            state = upgrade_rule(state)
+        vars(self).update(vars(_read_rule(state)))
 
 
-def attach(certificate: RiskCertificate, rule: AnyRule) -> AnyRule:
+def with_certificate(rule: Rule, certificate: RiskCertificate) -> Rule:
     """Give a rule that was just made its certificate, and return it."""
-    object.__setattr__(rule, "_certificate", certificate)
+    object.__setattr__(rule, "certificate", certificate)
     return rule
 
 
-def rule_from_json(kind: type[AnyRule], content: dict[str, Any]) -> AnyRule:
+def _read_rule(content: dict[str, Any]) -> Rule:
     """Undo `to_dict`. Version 1 has no certificate."""
     threshold = content["threshold"]
     if threshold in ("inf", "-inf"):
         threshold = float(threshold)
-    rule, saved = kind(threshold, content["tie_probability"]), content.get("certificate")
-    return rule if saved is None else attach(certificate_from_json(saved), rule)
+    rule, saved = Rule(threshold, content["tie_probability"]), content.get("certificate")
+    return rule if saved is None else with_certificate(rule, _certificate_from_dict(saved))
 
 
 def as_batch(uncertainty: VectorLike) -> Floats:
@@ -289,7 +308,7 @@ def _as_threshold(value: float) -> float:
     return as_number(value, "threshold") + 0.0
 
 
-_RULE_SET_FORMAT_VERSION = 1
+_RULE_SET_FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -356,8 +375,20 @@ class RuleSet:
 
     def to_dict(self) -> dict[str, Any]:
         """Return ``{"segments": [...]}``, with each rule's dict, `segment` and `rows_needed`."""
+        return self._saved(label_to_json)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Unlike a file, a pickle holds labels of any type.
+        return self._saved(lambda label: label)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "segments" in state:
+            state = vars(RuleSet(*_read_fields(state, lambda label: label)))
+        vars(self).update(state)
+
+    def _saved(self, write_label: Callable[[Any], Any]) -> dict[str, Any]:
         segments = [
-            {"segment": label_to_json(name), "rows_needed": self.rows_needed.get(name)}
+            {"segment": write_label(name), "rows_needed": self.rows_needed.get(name)}
             | rule.to_dict()
             for name, rule in self.rules.items()
         ]
@@ -411,7 +442,7 @@ class RuleSet:
         return [
             str(segment),
             f"{certificate.n_rows:,}",
-            percent(certificate.n_accepted / max(certificate.n_rows, 1)),
+            percent(certificate.coverage),
             risk_text(certificate.observed_risk, is_rate(certificate)),
             risk_text(certificate.risk, is_rate(certificate), exact=True),
             f"{self.rules[segment].threshold:.7g}",
@@ -419,14 +450,23 @@ class RuleSet:
         ]
 
 
-def from_json(content: dict[str, Any]) -> Rule | RuleSet:
+def rule_from_dict(content: dict[str, Any]) -> Rule | RuleSet:
     """Undo the `to_dict` of either kind."""
     if "segments" in content:
         return RuleSet(*_read_fields(content))
-    return rule_from_json(Rule, content)
+    return _read_rule(content)
 
 
-def _read_fields(content: dict[str, Any]) -> tuple[dict[Any, Rule], dict[Any, int]]:
-    saved = {label_from_json(entry["segment"]): entry for entry in content["segments"]}
-    rules = {name: rule_from_json(Rule, entry) for name, entry in saved.items()}
+def _read_fields(
+    content: dict[str, Any], read_label: Callable[[Any], Any] = label_from_json
+) -> tuple[dict[Any, Rule], dict[Any, int]]:
+    saved = {read_label(entry["segment"]): entry for entry in content["segments"]}
+    rules = {name: _read_rule(entry) for name, entry in saved.items()}
     return rules, {name: int(e["rows_needed"]) for name, e in saved.items() if e["rows_needed"]}
+
+
+from_json = rule_from_dict
+
+
+def attach(certificate: RiskCertificate, rule: Rule) -> Rule:
+    return with_certificate(rule, certificate)

@@ -16,8 +16,8 @@ from solver._base.arrays import (
     is_missing,
 )
 from solver._base.labels import Codes, encode_labels
-from solver.selective import _special
-from solver.selective._ranking import Counts, shares_of_group
+from solver.selective._draws import shares_of_group
+from solver.selective._ranking import Counts
 
 # Tests and intervals that stay valid however often a growing log is looked at.
 #
@@ -82,13 +82,15 @@ def confidence_sequence(weights: Floats, totals: Floats, level: float) -> tuple[
 
     It holds the means whose likelihood is at least `level` times the average under Jeffreys' prior.
     """
+    from scipy.special import betaln, xlog1py, xlogy
+
     rest = np.maximum(weights - totals, 0.0)
-    floor = _special.betaln(totals + 0.5, rest + 0.5) + math.log(level / math.pi)
+    floor = betaln(totals + 0.5, rest + 0.5) + math.log(level / math.pi)
     inside = np.tile(np.minimum(totals / weights, 1.0), (2, 1))
     outside = np.broadcast_to([[0.0], [1.0]], inside.shape)
     for _ in range(_BISECTIONS):
         middle = (inside + outside) / 2
-        plausible = _special.xlogy(totals, middle) + _special.xlog1py(rest, -middle) >= floor
+        plausible = xlogy(totals, middle) + xlog1py(rest, -middle) >= floor
         inside, outside = np.where(plausible, middle, inside), np.where(plausible, outside, middle)
     return outside[0], outside[1]
 

@@ -31,7 +31,7 @@ def most_coverage(mass, conditional_risk, target):
 
 
 def passing_cuts(scores, errors, risk, shares):
-    """Follow the procedure in docs/proofs.md word for word, testing every cut."""
+    """Follow the procedure in docs/guarantees.md word for word, testing every cut."""
     n = len(scores)
     worst_first = [error for _, error in sorted(zip(scores, -errors, strict=True))]
     p = stats.binom.cdf(-np.cumsum([0, *worst_first]), np.arange(n + 1), risk)

@@ -10,7 +10,6 @@ from scipy import special, stats
 from solver.selective import (
     Rule,
     UnmetTargetWarning,
-    VoidGuaranteeWarning,
     _sequential,
     audit,
     rule_for_risk,
@@ -164,9 +163,9 @@ def test_a_rise_among_groups_that_all_came_before_is_caught():
 
 def test_groups_that_calibration_had_are_missed():
     rule = rule_for_risk(GRID, GRID > 0.7, 0.05, confidence=0.95, groups=np.arange(5000) // 2)
-    with pytest.warns(VoidGuaranteeWarning, match="no groups=") as caught:
+    with pytest.raises(ValueError, match=r"groups is needed.*groups=range\(n\)"):
         audit(rule, [0.5])
-    assert caught[0].filename == __file__
+    assert audit(rule, [0.5, 0.9], [1, 0], groups=range(2)).risk == 1
 
 
 def test_one_bad_segment_is_named_though_the_whole_is_within_its_target():
@@ -202,7 +201,11 @@ def test_a_rise_in_all_segments_is_caught_before_any_one_shows_it():
         ({"losses": [0]}, ValueError, "losses has 1 rows"),
         ({"groups": [0]}, ValueError, "groups has 1 rows"),
         ({"by": [0, 1]}, ValueError, "by needs a RuleSet"),
-        ({"rule": rules_for_risk([0], [0], 0.1, by=[0])}, ValueError, "by is needed"),
+        (
+            {"rule": rules_for_risk([0], [0], 0.1, by=[0], confidence=None)},
+            ValueError,
+            "by is needed",
+        ),
         ({"rule": 0.5}, TypeError, "rule must be a Rule or a RuleSet"),
     ],
 )

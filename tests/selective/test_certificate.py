@@ -1,6 +1,5 @@
 import copy
 import dataclasses
-import json
 import pickle
 from pathlib import Path
 
@@ -14,12 +13,10 @@ from solver.selective import (
     rule_for_coverage,
     rule_for_risk,
 )
-from solver.selective._rule import from_json
-from solver.selective._targets import attempt_rule
 
 SCORES = np.append(np.arange(990), np.full(10, np.inf))
 ERRORS = (np.arange(1000) >= 800) | (np.arange(1000) == 500)
-RULE = rule_for_risk(SCORES, ERRORS, 0.02, confidence=0.95)
+RULE = rule_for_risk(SCORES, ERRORS, 0.02)
 
 
 def test_the_certificate_holds_the_target_and_the_evidence():
@@ -60,15 +57,18 @@ def test_a_rule_that_rejects_everything_remembers_what_was_asked():
 
 def test_rules_without_a_guarantee_have_none():
     old = Rule.load(Path(__file__).with_name("rule_version_1.json"))
-    for rule in (old, Rule(1), rule_for_risk(SCORES, ERRORS, 0.02), rule_for_coverage(SCORES, 0.5)):
+    for rule in (
+        old,
+        Rule(1),
+        rule_for_risk(SCORES, ERRORS, 0.02, confidence=None),
+        rule_for_coverage(SCORES, 0.5),
+    ):
         assert rule.certificate is None
 
 
-def test_a_certified_rule_compares_unpacks_and_prints_as_its_two_numbers():
+def test_a_certified_rule_compares_and_prints_as_its_two_numbers():
     bare = Rule(RULE.threshold)
     assert (RULE, hash(RULE), repr(RULE), str(RULE)) == (bare, hash(bare), repr(bare), str(bare))
-    assert dataclasses.astuple(RULE) == (RULE.threshold, 0)
-    assert Rule(**dataclasses.asdict(RULE)) == Rule(**vars(RULE)) == RULE
 
 
 def test_a_moved_threshold_does_not_inherit_the_guarantee():
@@ -81,7 +81,6 @@ def test_every_kind_of_copy_keeps_the_certificate(tmp_path):
     RULE.save(tmp_path / "rule.json")
     copies = [Rule.load(tmp_path / "rule.json"), copy.copy(RULE), copy.deepcopy(RULE)]
     copies += [pickle.loads(pickle.dumps(RULE, protocol)) for protocol in (0, 2, 5)]
-    copies.append(from_json(json.loads(json.dumps(RULE.to_dict(), allow_nan=False))))
     for other in copies:
         assert (other, other.certificate) == (RULE, RULE.certificate)
 
@@ -93,12 +92,3 @@ def test_version_2_files_stay_readable_and_a_changed_promise_is_caught(tmp_path)
     (tmp_path / "rule.json").write_text(saved.read_text().replace('"risk": 0.02', '"risk": 0.01'))
     with pytest.raises(ValueError, match="checksum"):
         Rule.load(tmp_path / "rule.json")
-
-
-def test_a_share_of_the_level_is_tested_strictly_and_states_the_whole_confidence():
-    half = attempt_rule(range(160), np.zeros(160), 0.02, confidence=0.95, share=0.5)
-    assert half.rule == Rule(-np.inf)
-    assert half.rule.certificate.confidence == 0.95
-    assert half.rule.certificate.level == pytest.approx(0.025)
-    with pytest.warns(UnmetTargetWarning, match="at least 183 error-free rows"):
-        half.warn()

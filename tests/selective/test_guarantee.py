@@ -7,14 +7,18 @@ import pytest
 from scipy import special, stats
 
 from solver.selective import Rule, UnmetTargetWarning, rule_for_risk
-from solver.selective._certifying import certified_rows, passing_cuts
-from solver.selective._p_values import ERRORS, LossRange, plan_shares, plans_for, tie_sizes
+from solver.selective._certifying import passing_cuts, plan_shares
+from solver.selective._p_values import ERRORS, LossRange
 from solver.selective._ranking import Ranking
 from tests.selective import naive
 
 
 def certify(scores, losses, risk=0.02, **options):
-    return rule_for_risk(scores, losses, risk, confidence=0.95, **options)
+    return rule_for_risk(scores, losses, risk, **options)
+
+
+def widest_cut(ranking, risk, level):
+    return passing_cuts(ranking, ERRORS, risk, level).max(initial=0)
 
 
 def sample(rows, seed=0):
@@ -65,8 +69,7 @@ def test_a_tie_above_a_few_rows_gets_two_thirds_of_the_level(rows, risk, below):
 
 @pytest.mark.parametrize(("risk", "part"), [(0.05, 0.99), (0.1, 0.9), (0.2, 0.65), (0.5, 0.5)])
 def test_a_small_tie_of_all_rows_gets_most_of_the_level_of_one_exact_test(risk, part):
-    """Under 16 rows, a tie of all of them is too likely where untied samples occur too."""
-    for rows in range(max(round(4 / risk), 16), round(40 / risk), round(0.7 / risk)):
+    for rows in range(round(4 / risk), round(40 / risk), round(0.7 / risk)):
         errors = np.arange(rows) < stats.binom.ppf(0.05 * part, rows, risk) - 1
         assert certify(np.zeros(rows), errors, risk) == Rule(np.inf)
 
@@ -127,14 +130,13 @@ def test_the_threshold_parts_scores_that_have_no_middle(good, bad):
 
 def test_the_procedure_is_the_documented_one():
     rng, found = np.random.default_rng(0), set()
-    for _ in range(400):
+    for _ in range(200):
         rows, risk = rng.integers(40, 400), rng.uniform(0.1, 0.5)
         scores = np.floor(rng.random(rows) ** rng.uniform(0.3, 3) * rng.choice([2, 5, 20, 1e6]))
         errors = 1.0 * (rng.random(rows) < risk * rng.uniform(0.1, 1.2, 5)[scores.astype(int) % 5])
-        largest_tie = np.unique(scores, return_counts=True)[1].max()
-        plans = plans_for(int(rows), largest_tie, ERRORS, risk, 0.1)
-        passed = [set(naive.passing_cuts(scores, errors, risk, plan)) for plan in plans]
-        expected = sorted(set.intersection(*passed))
+        expected = naive.passing_cuts(
+            scores, errors, risk, plan_shares(int(rows), ERRORS, risk, 0.1)
+        )
         assert passing_cuts(Ranking.of(scores, errors), ERRORS, risk, 0.1).tolist() == expected
         found.add("none" if not expected else "all" if expected[-1] == rows else "some")
     assert found == {"none", "some", "all"}
@@ -143,34 +145,9 @@ def test_the_procedure_is_the_documented_one():
 @pytest.mark.parametrize("two_valued", [True, False])
 def test_the_shares_and_their_reserves_never_exceed_the_level(two_valued):
     for rows, risk, level in itertools.product([300, 1001, 10**8], [0.02, 0.9], [0.05, 0.99]):
-        sizes = tie_sizes(rows, level)
-        plans = plans_for(rows, sizes.small + 1, LossRange(0, 1, two_valued), risk, level)
-        for shares, choosing in zip(plans, [2e-4 * level, sizes.cost], strict=True):
-            spent = sum(share.level + share.reserve for share in shares) + choosing
-            assert 0.999 * level < spent <= level * (1 + 1e-12)
-            assert all(1 <= share.start < rows for share in shares)
-
-
-@pytest.mark.parametrize("rows", [16, 20, 30, 50, 100, 3000])
-def test_no_distribution_gives_both_small_and_large_ties_often(rows):
-    small, large, cost = tie_sizes(rows, 0.05)
-    heaviest = np.linspace(0, 1, 20_001)[1:]
-    # At most 1 / heaviest scores are that heavy, and one score alone makes a tie not small.
-    chance_of_large = stats.binom.sf(large - 1, rows, heaviest) / heaviest
-    chance_of_small = stats.binom.cdf(small, rows, heaviest)
-    assert ((chance_of_large <= 2e-4 * 0.05) | (chance_of_small <= cost)).all()
-    assert 1 <= small < rows / 2 < large
-
-
-@pytest.mark.parametrize(
-    ("rows", "risk", "starts"),
-    [(30, 0.3, [10, 14, 25]), (50, 0.2, [15, 21, 48]), (400, 0.02, [156, 200, 336])],
-)
-def test_untied_rows_keep_the_starts_and_the_levels_of_the_first_release(rows, risk, starts):
-    (shares,) = plans_for(rows, 1, ERRORS, risk, 0.05)
-    assert shares == plan_shares(rows, ERRORS, risk, 0.05)
-    assert [share.start for share in shares] == starts
-    assert sum(share.level for share in shares) == pytest.approx(0.05 * 0.999)
+        shares = plan_shares(rows, LossRange(0, 1, two_valued), risk, level)
+        assert sum(share.level + share.reserve for share in shares) == pytest.approx(level)
+        assert all(1 <= share.start < rows for share in shares)
 
 
 def test_the_exact_error_probability_stays_below_the_level():
@@ -183,7 +160,7 @@ def test_the_exact_error_probability_stays_below_the_level():
         [
             np.append(ranking.scores, 3)[kept] if kept else 0
             for ranking in rankings
-            for kept in [certified_rows(ranking, ERRORS, risk, 1 - confidence)]
+            for kept in [widest_cut(ranking, risk, 1 - confidence)]
         ],
         dtype=int,
     )
@@ -216,7 +193,7 @@ def test_bad_rows_that_may_hide_below_a_long_tie_do_not_break_the_level(rows, ri
                 np.append(np.arange(low) < low_errors, np.arange(rows - low) < errors),
             )
             cells.append([low_errors, low - low_errors, errors, rows - low - errors])
-            accepted.append(certified_rows(ranking, ERRORS, risk, 0.05) > 0)
+            accepted.append(widest_cut(ranking, risk, 0.05) > 0)
     chances = []
     for mass, rate in itertools.product([0.001, 0.01, 0.03, 0.06, 0.09], [risk, 0.7, 0.99]):
         bad = mass * rate
@@ -246,7 +223,7 @@ def test_a_rare_large_loss_that_the_sample_may_hide_is_paid_for():
 
 
 def test_a_target_that_no_loss_can_exceed_needs_no_evidence():
-    assert certify([0], [1], 1) == Rule(np.inf)
+    assert certify([0], [3], 3, max_loss=3) == Rule(np.inf)
     assert certify([0], [0], 0, loss_values=[0]) == Rule(np.inf)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from solver import selective
 from solver.selective import UnmetTargetWarning, rule_for_cost, rule_for_risk, rules_for_risk
-from solver.selective._certifying import snap_to_threshold
+from solver.selective._target import snap_to_threshold
 
 RNG = np.random.default_rng(0)
 DOUBT = RNG.random(3000)
@@ -52,7 +52,7 @@ def test_raising_on_every_floating_point_error_changes_nothing(call):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda scores: rule_for_risk(scores, ERRORS, 0.02),
+        lambda scores: rule_for_risk(scores, ERRORS, 0.02, confidence=None),
         lambda scores: rule_for_risk(scores, ERRORS, 0.02, confidence=0.95),
         lambda scores: rule_for_risk(scores, 9 * ERRORS, 0.2, confidence=0.95, max_loss=10),
         lambda scores: rules_for_risk(scores, ERRORS, 0.02, by=BY, confidence=0.95),

@@ -91,7 +91,7 @@ def test_version_1_files_stay_readable():
     [
         ("0.73", "0.93", "checksum"),
         ("}}", "", "damaged"),
-        ('"version": 1', '"version": 3', "Upgrade"),
+        ('"version": 1', '"version": 9', "Upgrade"),
         ("/rule", "/solution", "not a saved rule"),
     ],
 )

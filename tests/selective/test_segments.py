@@ -63,7 +63,7 @@ def test_each_segment_may_have_its_own_target(mapping):
 
 def test_without_confidence_each_target_is_met_exactly_on_these_rows():
     scores, errors, by = traffic({1: 500, 2: 300})
-    rules = rules_for_risk(scores, errors, 0.03, by=by)
+    rules = rules_for_risk(scores, errors, 0.03, by=by, confidence=None)
     accepted = rules.acceptance_probability(scores, by)
     for segment in (1, 2):
         assert np.average(errors, weights=accepted * (by == segment)) == pytest.approx(0.03)

@@ -1,17 +1,20 @@
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 
+from solver import selective
 from solver.selective import (
     Rule,
     UnmetTargetWarning,
     coverage_at_risk,
     rule_for_cost,
     rule_for_coverage,
-    rule_for_risk,
 )
 from tests.selective import naive
+
+rule_for_risk = partial(selective.rule_for_risk, confidence=None)
 
 
 def quiet_rule_for_risk(*arguments):

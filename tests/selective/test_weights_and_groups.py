@@ -3,7 +3,6 @@ import pytest
 
 from solver import selective
 from solver.selective import Rule, UnmetTargetWarning, rule_for_risk
-from solver.selective._ranking import one_row_per_group
 from tests.selective import naive
 
 
@@ -18,7 +17,7 @@ SUMMARIES = [
     selective.order_loss,
     lambda *rows, **weights: selective.risk_at_coverage(*rows, 0.37, **weights),
     lambda *rows, **weights: selective.coverage_at_risk(*rows, 0.45, **weights),
-    lambda *rows, **weights: as_numbers(rule_for_risk(*rows, 0.45, **weights)),
+    lambda *rows, **weights: as_numbers(rule_for_risk(*rows, 0.45, confidence=None, **weights)),
     lambda *rows, **weights: as_numbers(selective.rule_for_cost(*rows, 0.6, **weights)),
     lambda scores, _, **weights: as_numbers(selective.rule_for_coverage(scores, 0.5, **weights)),
 ]
@@ -55,10 +54,10 @@ def test_small_equal_weights_change_nothing_and_row_order_changes_no_bit(summary
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sample_weight": [1, 1], "confidence": 0.9}, "sample_weight cannot be used.*independent"),
+        ({"sample_weight": [1, 2]}, "sample_weight cannot be used.*independent.*confidence=None"),
         ({"sample_weight": [1, -1]}, "sample_weight must not be negative"),
         ({"sample_weight": [0, 0]}, "sample_weight is zero in every row"),
-        ({"sample_weight": [1e308, 1e308]}, "sample_weight is too large"),
+        ({"sample_weight": [1e308, 1e308], "confidence": None}, "sample_weight is too large"),
         ({"groups": [1]}, "groups has 1 rows, but 2"),
         ({"groups": ["a", None]}, "groups has NaN or a missing label at row 1"),
         ({"random_state": -1}, "random_state must be at least 0"),
@@ -67,13 +66,6 @@ def test_small_equal_weights_change_nothing_and_row_order_changes_no_bit(summary
 def test_bad_weights_and_groups_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         rule_for_risk([1, 2], [0, 1], 0.5, **options)
-
-
-def test_each_row_of_a_group_is_drawn_equally_often():
-    codes = np.tile(np.arange(6000), 3)
-    rows = one_row_per_group(codes, np.random.default_rng(0))
-    assert sorted(codes[rows]) == list(range(6000))
-    assert np.bincount(rows // 6000) == pytest.approx([2000] * 3, abs=4 * 36.5)
 
 
 def test_copies_certify_exactly_what_their_originals_do():
@@ -94,5 +86,7 @@ def test_many_rows_of_few_groups_are_little_evidence():
 
 def test_without_confidence_groups_count_equally_too():
     scores, errors, groups = [1] * 9 + [2], [0] * 9 + [1], [0] * 9 + [1]
-    assert rule_for_risk(scores, errors, 0.2) == Rule(np.inf)
-    assert as_numbers(rule_for_risk(scores, errors, 0.2, groups=groups)) == pytest.approx((2, 0.25))
+    assert rule_for_risk(scores, errors, 0.2, confidence=None) == Rule(np.inf)
+    assert as_numbers(
+        rule_for_risk(scores, errors, 0.2, confidence=None, groups=groups)
+    ) == pytest.approx((2, 0.25))

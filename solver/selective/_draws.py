@@ -1,0 +1,180 @@
+"""Which rows are independent evidence: random draws that ignore the log's order, and copies.
+
+A fixed seed picks fixed positions, and a log's order may put its good rows there. Sorting first
+is no cure, since a sorted log is ordered by outcome too. So a draw here takes its seed from the
+caller's and from a hash of the log's content: each new log gets a new draw, and a reordered log
+the same one. No hash of this file is saved, so they may change.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from solver._base.arrays import Floats, Seed, as_generator
+from solver._base.labels import Codes
+
+Hashes: TypeAlias = NDArray[np.uint64]
+
+# A row that recurs this many times as often as the typical one is popular, and no retry. Where even
+# the typical row recurs more often than this, the traffic has only a few kinds of input.
+_MOST_RETRIES = 10
+# The ratio of the losses' variance between ties to that within them, which is 1 for independent
+# rows. A lower figure catches retries with noisier labels, and thins more honest logs.
+_CLUMPING = 3.0
+# The counts of this many kinds of row share a factor by chance once in 4,000 logs.
+_LEAST_KINDS = 12
+_CELLS_PER_BLOCK = 2**20
+
+
+def shuffled(
+    inputs: Sequence[NDArray[Any]], losses: Floats, groups: Codes | None, random_state: Seed
+) -> Codes:
+    """Return the rows in a uniformly random order, in which each group's rows are adjacent.
+
+    `inputs` are vectors or matrices of numbers. The order depends neither on that of the rows nor
+    on the groups' names, and the losses decide only among rows or groups with equal inputs.
+    """
+    seed = int(as_generator(random_state).integers(2**63))
+    # Rounding keeps the draw of a log that was stored in float32, or as text.
+    rounded = _row_hashes(inputs, np.float32)
+    hashes = np.stack(
+        [rounded, _row_hashes([rounded, losses], np.float32), _row_hashes([*inputs, losses])]
+    )
+    if groups is None:
+        return _random_order(hashes, seed)
+    members = np.argsort(groups)
+    starts = first_of_each(groups[members])
+    of_groups = np.add.reduceat(_mix(hashes[:, members]), starts, axis=1)
+    places = np.zeros(groups.max() + 1, dtype=np.uint64)
+    places[groups[members[starts]][_random_order(of_groups, seed)]] = np.arange(len(starts))
+    rows = _random_order(_mix(hashes + places[groups]), seed)
+    return rows[np.argsort(places[groups[rows]], kind="stable")]
+
+
+def first_of_each(groups: Codes) -> Codes:
+    """Return the index at which each run of equal codes starts."""
+    return np.flatnonzero(np.append(len(groups) > 0, groups[1:] != groups[:-1]))
+
+
+def one_row_per_group(
+    inputs: Sequence[NDArray[Any]], losses: Floats, groups: Codes, random_state: Seed
+) -> Codes:
+    """Return one uniformly drawn row of each group."""
+    rows = shuffled(inputs, losses, groups, random_state)
+    return rows[first_of_each(groups[rows])]
+
+
+def shares_of_group(groups: Codes) -> Floats:
+    """Return each row's weight when every group weighs 1."""
+    return 1 / np.bincount(groups)[groups]
+
+
+def rows_by_code(codes: Codes, n_codes: int) -> list[Codes]:
+    """Return the rising indices of each code's rows."""
+    ends = np.cumsum(np.bincount(codes, minlength=n_codes))
+    return np.split(np.argsort(codes, kind="stable"), ends[:-1])
+
+
+def find_copies(inputs: Sequence[NDArray[Any]], losses: Floats) -> Codes | None:
+    """Return a code that rows share if they may be one request logged again, or else None.
+
+    Rows that only tie err independently, while copies err together. The first of `inputs` should
+    be the score, so that neighbouring ties have like risks. Rows with a loss of NaN stand alone.
+    """
+    labelled = np.flatnonzero(~np.isnan(losses))
+    keys = _row_hashes(inputs)[labelled]
+    if np.diff(np.sort(keys)).all():
+        return None
+    scores = inputs[0].reshape(len(losses), -1)[labelled, 0].astype(np.float64)
+    order = np.lexsort((losses[labelled], keys, scores))
+    found = _copies_among_sorted(keys[order], scores[order], losses[labelled[order]])
+    if found is None:
+        return None
+    codes: Codes = found.max() + np.cumsum(np.isnan(losses))
+    codes[labelled[order]] = found
+    return codes
+
+
+def _copies_among_sorted(keys: Hashes, scores: Floats, losses: Floats) -> Codes | None:
+    """Look for copies in three ways, each of which is explained in docs/guarantees.md."""
+    starts = first_of_each(keys)
+    sizes = np.diff(starts, append=len(keys))
+    is_retry = sizes <= _MOST_RETRIES * np.median(sizes)
+    tied = is_retry & (sizes > 1)
+    is_uneven = _are_off_grid(scores[starts], tied)
+
+    # Chance gives the counts of many kinds of row no common factor. Quantile bins may have one.
+    kinds = np.union1d(starts, first_of_each(losses))
+    factor = int(np.gcd.reduce(np.append(kinds, len(keys))))
+    if factor > 1 and len(kinds) >= _LEAST_KINDS and (is_uneven or np.ptp(sizes) > 0):
+        return np.arange(len(keys)) // factor
+
+    unit = (losses - losses.min()) / (np.ptp(losses) or 1.0)
+    means = np.add.reduceat(unit, starts) / sizes
+    squares = np.add.reduceat((unit - np.repeat(means, sizes)) ** 2, starts)
+    within = (squares[tied] / (sizes[tied] - 1)).sum()
+    # A tie must stand out from both of its neighbours, so a risk that follows the score adds none.
+    steps = np.diff(means[tied])
+    between = -(sizes[tied][1:-1] * steps[:-1] * steps[1:]).sum()
+    are_copies = between > _CLUMPING * (within + 1) or (is_uneven and np.isclose(within, 0))
+    if not are_copies or np.median(sizes) > _MOST_RETRIES:
+        return None
+    # Popular rows keep their share of the traffic: they are thinned as the others are on average.
+    parts = np.where(is_retry, 1, np.ceil(sizes / sizes[is_retry].mean())).astype(np.intp)
+    tie = np.repeat(np.arange(len(sizes)), sizes)
+    return np.asarray((np.cumsum(parts) - parts)[tie] + np.arange(len(tie)) % parts[tie])
+
+
+def _are_off_grid(scores: Floats, tied: NDArray[np.bool_]) -> bool:
+    """Whether the tied ones of these rising scores lie as real numbers do, and not as rounded ones.
+
+    One in four random real numbers is seven times nearer to one neighbour than to the other.
+    """
+    with np.errstate(invalid="ignore"):
+        gaps = np.diff(scores / 2)
+    near, far = np.minimum(gaps[:-1], gaps[1:]), np.maximum(gaps[:-1], gaps[1:])
+    lopsided = np.count_nonzero(tied[1:-1] & (near > 0) & (near < far / 7))
+    return bool(lopsided >= max(np.count_nonzero(tied) / 8, 4))
+
+
+def _random_order(hashes: Hashes, seed: int) -> Codes:
+    """Shuffle items by their hashes: of their inputs, of those with the losses, and of all bits."""
+    inputs, outcomes, exact = hashes
+
+    def permutation(content: Hashes) -> Codes:
+        return np.random.default_rng([seed, int(content.sum())]).permutation(len(content))
+
+    order = np.argsort(inputs)
+    if not np.diff(inputs[order]).all():
+        order = np.lexsort((exact, outcomes))[permutation(outcomes)]
+        order = order[np.argsort(inputs[order], kind="stable")]
+    return order[permutation(inputs)]
+
+
+def _row_hashes(columns: Sequence[NDArray[Any]], precision: Any = np.float64) -> Hashes:
+    """Hash each row's integers, and its floats as they are in this precision."""
+    hashes = np.zeros(len(columns[0]), dtype=np.uint64)
+    for column in columns:
+        matrix = column[:, None] if column.ndim == 1 else column
+        salts = _mix(np.arange(matrix.shape[1], dtype=np.uint64))
+        step = _CELLS_PER_BLOCK // max(len(salts), 1) + 1
+        for start in range(0, len(matrix), step):
+            block = matrix[start : start + step]
+            if block.dtype.kind == "f":
+                with np.errstate(over="ignore", under="ignore"):
+                    values = block.astype(precision).astype(np.float64) + 0.0  # No -0.0.
+                block = np.where(np.isnan(values), np.nan, values).view(np.uint64)
+            hashes[start : start + step] += _mix(block.astype(np.uint64) ^ salts).sum(axis=1)
+        hashes = _mix(hashes)
+    return hashes
+
+
+def _mix(bits: Hashes) -> Hashes:
+    """Scramble each number by the steps of SplitMix64."""
+    mixed = bits + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    return mixed
