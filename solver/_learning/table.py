@@ -7,6 +7,7 @@ Each works on one cell at a time, so a row's numbers never depend on its batch.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -184,7 +185,7 @@ class Scaling:
         missing = ~((numbers > self.floor) & (numbers < self.ceiling))
         scores = np.minimum(np.maximum(numbers, self.low), self.high)
         if (is_clipped := scores != numbers).any():
-            missing[is_clipped] |= _is_nines(numbers[is_clipped])
+            missing[is_clipped] |= _is_nines(np.broadcast_to(numbers, scores.shape)[is_clipped])
         scores -= self.mean
         scores /= self.scale
         scores[missing] = 0.0
@@ -220,6 +221,9 @@ def _column_scaling(column: Floats) -> tuple[float, ...]:
         only = float(distinct[0]) if len(distinct) else 0.0
         return -_LARGEST, _LARGEST, only, only, only, 1.0, len(values) < len(column)
     first, last = _range_without_sentinels(distinct)
+    # The extremes are some rows' own values, which a saved scaling must not give away.
+    step = 2.0 ** max(math.frexp(last - first)[1] - 6, -1000)
+    first, last = math.floor(first / step) * step, math.ceil(last / step) * step
     gap, margin = _SENTINEL_GAP * (last - first), _MARGIN * (last - first)
     low, high = first - margin, last + margin
     values = values[(values >= low) & (values <= high)]
