@@ -68,7 +68,7 @@ class Comparison:
             raise RowValueError(f"{self.name} has {found} at", row, ". Pass only labelled rows.")
 
     def refuse_other_coding(self) -> None:
-        """Refuse labels of another kind than the classes, or that are counted from another start."""
+        """Refuse labels of another kind than the classes, or counted from another start."""
         classes, new = self.names[: self.n_classes], self.names[self.n_classes :]
         if new and self.true.min() >= self.n_classes:
             require_same_kind(new, classes, self.name)
@@ -100,15 +100,16 @@ class Comparison:
             )
         if not is_known.any():
             raise ValueError(
-                f"{self.name} matches no {source}: it has labels such as {self.names[count:][:3]}, and "
-                f"the model predicts ones such as {self.names[:count][:3]}. {advice}."
+                f"{self.name} matches no {source}: it has labels such as "
+                f"{self.names[count:][:3]}, and the model predicts ones such as "
+                f"{self.names[:count][:3]}. {advice}."
             )
         self.refuse_other_coding()
         if pair := self._misnamed_class():
             raise ValueError(
-                f"{self.name} and the model's classes do not line up: where it predicts {pair[0]!r}, "
-                f"the label is mostly {pair[1]!r}. {advice}. If the model is really wrong in that "
-                "way, give losses in place of labels."
+                f"{self.name} and the model's classes do not line up: where it predicts "
+                f"{pair[0]!r}, the label is mostly {pair[1]!r}. {advice}. If the model is really "
+                "wrong in that way, give losses in place of labels."
             )
         if not self.has_columns or are_classes_given or is_known.mean() >= 0.5:
             return
@@ -118,9 +119,9 @@ class Comparison:
         chance /= len(self.true)
         if accuracy <= chance + (1 - chance) / 4:
             raise ValueError(
-                f"{self.name} matches none of the {count} classes in {1 - is_known.mean():.0%} of the "
-                f"rows. {advice}. If you logged only the predicted class's probability, pass it "
-                "as certainty=, with predictions=."
+                f"{self.name} matches none of the {count} classes in {1 - is_known.mean():.0%} of "
+                f"the rows. {advice}. If you logged only the predicted class's probability, pass "
+                "it as certainty=, with predictions=."
             )
 
     def _misnamed_class(self) -> tuple[Any, Any] | None:
