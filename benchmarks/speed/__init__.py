@@ -40,11 +40,11 @@ _SUMMARY = [
     ("steps from a converged solution", "resume", "from_converged", ""),
     ("a refit over a cold solve, steps", "refit", "steps", ""),
     ("a refit over a cold solve, time", "refit", "time", ""),
+    ("bytes a row", "releases", "bytes_a_row_today", ""),
+    ("seconds: {step}", "startup", "today", "step.str.contains('wide|Guard')"),
     ("time over 0.1.0's, {kind}", "releases", "over_0.1.0", "kind in ['small', 'tall']"),
     ("time over 0.2.0's, {kind}", "releases", "over_0.2.0", ""),
-    ("bytes a row", "releases", "bytes_a_row_today", ""),
     ("bytes a row of 0.2.0", "releases", "bytes_a_row_0.2.0", ""),
-    ("seconds: {step}", "startup", "today", "step.str.contains('wide|Guard')"),
     ("time over 0.2.0's: {step}", "startup", "over_0.2.0", "step != 'import numpy'"),
 ]
 

@@ -33,7 +33,7 @@ _SOLVE = "X = rng.standard_normal({}); assert solver.solve(X, X[:, 0] > 0.7, 1e-
 _FIRST_SOLVES = {
     "first tall solve": "import numpy, solver; rng = numpy.random.default_rng(0); "
     + _SOLVE.format((1000, 10)),
-    "and a first wide one": _SOLVE.format((200, 400)),
+    "first tall and wide solves": _SOLVE.format((200, 400)),
 }
 
 
