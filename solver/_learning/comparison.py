@@ -67,17 +67,21 @@ class Comparison:
             found = "NaN or a missing label" if is_missing(mark) else f"{mark!r}, a missing label,"
             raise RowValueError(f"{self.name} has {found} at", row, ". Pass only labelled rows.")
 
-    def refuse_other_coding(self) -> None:
-        """Refuse labels of another kind than the classes, or counted from another start."""
+    def refuse_other_coding(self, may_drift: bool = True) -> None:
+        """Refuse labels of another kind than the classes, or counted from another start.
+
+        Labels that may have drifted are taken as they are, as long as all are classes.
+        """
         classes, new = self.names[: self.n_classes], self.names[self.n_classes :]
         if new and self.true.min() >= self.n_classes:
             require_same_kind(new, classes, self.name)
         meanings = map(meaning_of, self.names)
         numbers = np.array([m if isinstance(m, int | float) else np.nan for m in meanings], float)
         true, predicted = numbers[self.true], numbers[self.predicted]
-        for shift in (1, -1) if new and self.has_columns else ():
+        for shift in (1, -1) if self.has_columns and (new or not may_drift) else ():
             is_shifted = np.isin(true - shift, numbers[: self.n_classes]).all()
-            if is_shifted and _beats((true - shift == predicted).sum(), (true == predicted).sum()):
+            fitting = true[true - shift == predicted]
+            if is_shifted and _beats(len(fitting), (true == predicted).sum()) and np.ptp(fitting):
                 low, high = min(classes), max(classes)
                 raise ValueError(
                     f"{self.name} is counted from another start than the classes, {low} to {high}: "
@@ -104,7 +108,7 @@ class Comparison:
                 f"{self.names[count:][:3]}, and the model predicts ones such as "
                 f"{self.names[:count][:3]}. {advice}."
             )
-        self.refuse_other_coding()
+        self.refuse_other_coding(may_drift=False)
         if pair := self._misnamed_class():
             raise ValueError(
                 f"{self.name} and the model's classes do not line up: where it predicts "
@@ -137,7 +141,7 @@ class Comparison:
         n_right = np.bincount(self.true[self.true == self.predicted], minlength=size)
         # A weak model may never predict a class, and one for some classes meets labels of others.
         is_swapped = (true < self.n_classes) & ((n_said[true] > 0) | (2 * counts > n_rows))
-        is_renamed = (n_true[said] == 0) & (np.count_nonzero(n_true) <= self.n_classes)
+        is_renamed = (n_true[said] == 0) & (0.75 <= np.count_nonzero(n_true) / self.n_classes <= 1)
         is_moved = (said != true) & (counts > 1) & (is_swapped | is_renamed)
         said, true, counts = said[is_moved], true[is_moved], counts[is_moved]
         # The largest of many counts is large by chance, so each pair pays for being chosen.
