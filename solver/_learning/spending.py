@@ -1,22 +1,204 @@
-"""Spending labels: which rows may teach a score, and which then certify it.
+"""The one way to spend labels: rows that will be rejected train the score, and the rest certify it.
 
-A label that shaped a score cannot certify it. The functions here keep the two apart, and
-docs/guard-method.md says why each way of doing so leaves the guarantee intact.
+This file alone decides where each label goes, for the guard and for the estimators. Until the last
+test, nothing may depend on an unread row, not even on its inputs, except that it lies under every
+cap. docs/guarantees.md has the proof, and each condition here carries a step of it.
 """
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from solver._base.arrays import Floats
+from solver._base.arrays import Floats, Seed
 from solver._base.labels import Codes
 from solver._learning.folds import RowIndices, Split
+from solver._learning.score import Prior, Rounds, Score, Signals
+from solver._learning.training import fit_round
 from solver.selective import Rule, RuleSet
 from solver.selective._certifying import Attempt
 from solver.selective._segments import attempt_rules
+from solver.selective._target import Target, first_of_each, shuffled
 from solver.selective._targets import attempt_rule
 
+# Each round reads this share of all rows, and at least so many. Longer rounds save time, and lose
+# the rows that a score of one round later would have spared.
+_ROUND_SHARE, _LEAST_ROUND = 0.03, 4
+_MOST_READ = 0.6
+# Only rows whose odds of a loss are this many times the target's are read: a certified rule would
+# stop before them anyway. A lower figure trains on more rows, and caps the coverage.
+_HOPELESS_ODDS = 8.0
+# A cap lies this far under the last score read, which another processor may round differently.
+_CAP_MARGIN = 1e-6
+# More training rows than this would only cost time.
+_MOST_TRAINING_ROWS = 20_000
+_KNOTS = 33
+# The random share is 0 until the rows would allow the first of these numbers of errors, and whole
+# from the second on. A rule that fewer rows certify needs every one of them.
+_ERRORS_TO_SHARE = (10, 30)
+# Its whole size for linear weights, and for a model of its own, such as stored neighbours.
+_SHARE, _LARGE_SHARE = 0.1, 0.3
+_MOST_SHARED_ROWS = 10_000
+# A doubt on an unknown scale needs this share, and so many rows, to be ranked among.
+_SHARE_TO_RANK, _ROWS_TO_RANK = 0.03, 6
+
+
+class Spent(NamedTuple):
+    score: Score
+    rule: Rule | RuleSet
+    #: How many labels trained the score. With a guarantee, all the others certified it.
+    n_taught: int
+
+
+def draw_rows(
+    inputs: list[NDArray[Any]], losses: Floats, groups: Codes | None, random_state: Seed
+) -> Codes:
+    """Return one random row of each group, in a random order that the given one cannot sway."""
+    order = shuffled(inputs, losses, groups, random_state)
+    return order if groups is None else order[first_of_each(groups[order])]
+
+
+def count_first_rows(
+    n_rows: int, target: Target, *, has_log_odds: bool, has_doubt: bool = True, large: bool = False
+) -> int:
+    """Return the size of the random share: rows that train the score whatever their doubt.
+
+    Without a guarantee no label is needed for a test, so these are all the rows.
+    """
+    if target.confidence is None:
+        return n_rows
+    whole = _LARGE_SHARE if large or not has_doubt else _SHARE
+    count = n_rows * np.interp(n_rows * target.unit_risk, _ERRORS_TO_SHARE, (0, whole))
+    if not has_log_odds:
+        count = max(count, _ROWS_TO_RANK, n_rows * (_SHARE_TO_RANK if has_doubt else whole))
+    return min(round(count), n_rows // 2, _MOST_SHARED_ROWS)
+
+
+def spend_labels(
+    signals: Signals,
+    losses: Floats,
+    target: Target,
+    *,
+    n_first: int,
+    has_log_odds: bool = True,
+    has_vote: bool = False,
+    groups: Codes | None = None,
+    by: NDArray[Any] | None = None,
+    copies: Codes | None = None,
+    random_state: Seed = 0,
+) -> Spent:
+    """Learn a score and set its rule, on the rows that `draw_rows` gave and in its order.
+
+    Parameters
+    ----------
+    signals, losses, groups, by, copies : one entry for each row
+        Of these rows, only the first `n_first` may have shaped the signals, and not their own.
+    n_first : int
+        The size of the random share. No row may have entered its choice, only their number.
+    has_log_odds : bool
+        Whether the doubt is the log-odds of a loss. Any other is ranked among the random share.
+    has_vote : bool
+        Whether the first column of numbers is the examples' vote.
+    """
+    score, read = Score(), np.zeros(len(losses), dtype=bool)
+    if (signals.numbers.size or signals.codes.size) and (has_log_odds or n_first):
+        read[: len(losses) if target.confidence is None else n_first] = True
+        if target.confidence is None:
+            unit_losses = losses / (losses.max() or 1.0)
+        else:
+            unit_losses = target.possible.to_unit(losses)
+        knots = None if has_log_odds else _knots(signals.doubt[read], unit_losses[read])
+        score, read = _learn(Prior(knots, has_vote), signals, unit_losses, read, target)
+
+    uncertainty, rows = score(signals), slice(None)
+    is_tested_apart = target.confidence is not None and score.rounds is not None
+    if is_tested_apart:
+        # Rows over a cap stay in as rejected traffic. The test drops them, as it does any at +inf.
+        uncertainty[read], rows = np.inf, slice(n_first, None)
+        if copies is not None:
+            copies = np.where(np.isin(copies, copies[:n_first]), -1, copies)
+    groups, by, copies = (None if each is None else each[rows] for each in (groups, by, copies))
+    rule = target.rule(
+        uncertainty[rows],
+        losses[rows],
+        groups=groups,
+        by=by,
+        copies=copies,
+        random_state=random_state,
+        capped=is_tested_apart,
+        whole_ties=True,
+    )
+    return Spent(score, rule, int(read.sum()))
+
+
+def _learn(
+    prior: Prior, signals: Signals, losses: Floats, read: NDArray[np.bool_], target: Target
+) -> tuple[Score, NDArray[np.bool_]]:
+    """Read the rows that each round's score likes least, and fit again. Return all that were."""
+    log_odds, sizes = prior(signals), (signals.codes.max(axis=0, initial=-1) + 1).tolist()
+    is_acceptable = signals.doubt < np.inf
+
+    def fit() -> Rounds:
+        rows = np.flatnonzero(read & is_acceptable)
+        if len(rows):  # Not even their order is left to the unread rows.
+            order = shuffled([log_odds[rows], signals.numbers[rows]], losses[rows], None, 0)
+            rows = rows[order[:_MOST_TRAINING_ROWS]]
+        return fit_round(log_odds[rows], signals.take(rows), losses[rows], sizes)
+
+    rounds, caps, has_ended = [fit()], [], bool(read.all())
+    while not has_ended:
+        scores = _joined(rounds[-1:], prior)(log_odds, signals)[:, 0]
+        waiting = np.sort(scores[~read & is_acceptable])
+        step = max(_LEAST_ROUND, round(_ROUND_SHARE * len(losses)))
+        # Until a row is read, the score may be overconfident, and so the floor is a lower one.
+        is_first = not read.any()
+        floor = _log_odds_of_loosest(target) + (0.0 if is_first else math.log(_HOPELESS_ODDS))
+        caps.append(max(floor, waiting[-step] - _CAP_MARGIN if len(waiting) >= step else floor))
+        reached = ~read & is_acceptable & (scores >= caps[-1])
+        read = read | reached
+        rounds.append(fit() if reached.any() else rounds[-1])
+        goes_on = caps[-1] > floor or (is_first and reached.any())
+        has_ended = not goes_on or read.mean() >= _MOST_READ
+    joined = _joined(rounds, prior)
+    _reject_new_gaps(joined, signals.codes[read])
+    return Score(prior, joined, np.array(caps)), read
+
+
+def _joined(rounds: list[Rounds], prior: Prior) -> Rounds:
+    """Keep the columns of numbers that some round uses."""
+    is_used = np.vstack([(each.weights != 0) | (each.if_missing != 0) for each in rounds]).any(0)
+    is_used[:1] |= prior.has_vote
+    return Rounds.stack(rounds, np.flatnonzero(is_used).tolist())
+
+
+def _reject_new_gaps(rounds: Rounds, training_codes: NDArray[Any]) -> None:
+    """Give +inf to an input that lacks a signal which the score uses and no training row lacked."""
+    rounds.if_missing[-1, ~rounds.scaling.has_gaps[-1]] = np.inf
+    for column, effects in rounds.effects.items():
+        if (training_codes[:, column] != -2).all():
+            effects[-1, -2] = np.inf
+
+
+def _log_odds_of_loosest(target: Target) -> float:
+    """A cap holds in all segments, so it must spare the rows that any of them could accept."""
+    if isinstance(target.risk, dict):
+        target = replace(target, risk=max(target.risk.values()))
+    risk = min(max(target.unit_risk, 1e-12), 1 - 1e-12)
+    return math.log(risk / (1 - risk))
+
+
+def _knots(doubt: Floats, losses: Floats) -> Floats:
+    """Map a doubt of any scale to the log-odds of its rank, around those of the mean loss."""
+    finite = np.sort(doubt[abs(doubt) < 1e150]) if (abs(doubt) < 1e150).any() else np.zeros(1)
+    knots = np.unique(np.quantile(finite, np.linspace(0, 1, _KNOTS), method="nearest"))
+    below, through = (np.searchsorted(finite, knots, side) for side in ("left", "right"))
+    odds = (below + through + 1) / (2 * len(finite) + 1 - below - through)
+    return np.array([knots, np.log(odds * (losses.sum() + 0.5) / ((1 - losses).sum() + 0.5))])
+
+
+# What follows goes once its callers have moved.
 # A larger share teaches a better score, and leaves fewer rows to certify it.
 LEARNING_SHARE = 0.3
 # Rows times risk is the number of errors that a rule may accept. With fewer than this, setting
@@ -24,7 +206,7 @@ LEARNING_SHARE = 0.3
 _ERRORS_TO_LEARN = 80
 # The part of the error level that tests the baseline. A larger part loses less where the
 # challenger is no better, and gains less where it is.
-_BASELINE_SHARE = 0.5
+_OLD_SHARE = 0.5
 
 # Doubtful rows are revealed while their mean loss is this many times the target: a rule that few
 # labels certify stops well before such rows. A lower figure teaches more, and caps the coverage.
@@ -92,7 +274,7 @@ def certify_wider(
     rng: np.random.Generator,
     groups: Codes | None = None,
     by: Any = None,
-    baseline_share: float = _BASELINE_SHARE,
+    baseline_share: float = _OLD_SHARE,
     **test: Any,
 ) -> Verdict:
     """Certify the baseline on all rows and a challenger on some, and keep the wider rule.
