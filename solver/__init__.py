@@ -8,12 +8,14 @@ __version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "Dual",
     "Progress",
     "Result",
     "SeleRisk",
     "Solution",
     "Status",
     "minimize",
+    "precompile",
     "sele_loss",
     "solve",
     "solve_path",
@@ -23,12 +25,14 @@ __all__ = [
 # Each name is imported when first used, so a program that only serves never loads the compiler.
 _HOMES = {
     "ConvergenceWarning": "solver._optimize.result",
+    "Dual": "solver._api.solution",
     "Progress": "solver._optimize.result",
     "Result": "solver._optimize.result",
     "SeleRisk": "solver._api.loss",
     "Solution": "solver._api.solution",
     "Status": "solver._optimize.result",
     "minimize": "solver._api.minimize",
+    "precompile": "solver._api.precompile",
     "sele_loss": "solver._api.loss",
     "solve": "solver._api.solve",
     "solve_path": "solver._api.solve",
@@ -60,8 +64,9 @@ if TYPE_CHECKING:
     from solver import selective as selective
     from solver._api.loss import SeleRisk, sele_loss
     from solver._api.minimize import minimize
+    from solver._api.precompile import precompile
     from solver._api.reference import solve_reference
-    from solver._api.solution import Solution
+    from solver._api.solution import Dual, Solution
     from solver._api.solve import solve, solve_path
     from solver._optimize.result import ConvergenceWarning, Progress, Result, Status
 else:  # Hidden from type checkers, which would then accept any misspelt name.

@@ -44,7 +44,9 @@ def test_scores_and_rules_serve_with_numpy_alone(tmp_path, monkeypatch):
     labels = ["cat", "dog", "owl"] * 100
     plain = solver.solve(features, losses, 0.01)
     labelled = solver.solve(features, losses, 0.01, predictions=labels)
-    rule = rule_for_risk(labelled.uncertainty(features, labels), losses, losses.mean() * 0.8)
+    rule = rule_for_risk(
+        labelled.uncertainty(features, labels), losses, losses.mean() * 0.8, confidence=None
+    )
     for name, saved in {"plain": plain, "labelled": labelled, "rule": rule}.items():
         saved.save(tmp_path / f"{name}.json")
     features = features + 0.01  # Off the rule's threshold, where it tosses a coin.

@@ -137,7 +137,7 @@ def test_a_file_of_version_1_still_loads():
         (lambda text: text.replace("0.40625", "0.30625"), "checksum"),
         (lambda text: text.replace('"content"', '"other"'), "'content' is missing"),
         (lambda text: text.replace('"version": 1', '"version": "1"'), "damaged"),
-        (lambda text: text.replace('"version": 1', '"version": 3'), "newer.*Upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 4'), "newer.*Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_file_is_an_error(damage, message, tmp_path):
@@ -176,12 +176,9 @@ def test_a_row_scores_the_same_bits_in_any_batch_and_layout(width):
         assert solution.uncertainty(features[[row]], PREDICTIONS[[row]]) == scores[row]
 
 
-def test_real_numbers_as_predictions_are_explained():
-    with pytest.warns(UserWarning, match="predictions must be labels.*scores inf"):
-        solution = solve(FEATURES, LOSSES, 1.0, predictions=FEATURES[:, 0])
-    with pytest.warns(UserWarning, match="another type or precision"):
-        scores = solution.uncertainty(FEATURES, FEATURES[:, 0].astype(np.float32))
-    assert np.isinf(scores).all()
+def test_real_numbers_as_predictions_are_refused():
+    with pytest.raises(ValueError, match="predictions must be labels"):
+        solve(FEATURES, LOSSES, 1.0, predictions=FEATURES[:, 0])
 
 
 @pytest.mark.parametrize(

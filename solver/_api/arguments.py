@@ -3,18 +3,22 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from solver._base.arrays import Floats, Number, VectorLike, as_array, as_real
+from solver._base.arrays import Floats, Number, VectorLike, as_array, as_real, as_vector, short_type
 from solver._base.errors import Names, describe_column
+from solver._base.labels import Codes
 from solver._optimize.regularizer import KinkedRegularizer, Regularizer
 from solver._risk.layout import Layout
 
-PerColumn: TypeAlias = Number | VectorLike
-"""One number for all columns, or one for each."""
-Bounds: TypeAlias = tuple[PerColumn | None, PerColumn | None]
+if TYPE_CHECKING:
+    #: One number for all columns, or one for each.
+    PerColumn: TypeAlias = Number | VectorLike
+    Bounds: TypeAlias = tuple[PerColumn | None, PerColumn | None]
+else:
+    PerColumn, Bounds = short_type("PerColumn"), short_type("Bounds")
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class RegularizerArguments:
         penalty: Floats | float = 1.0
         if self.penalty is not None:
             penalty = layout.spread(self.penalty, 1.0)
-            if not 0 < C * float(penalty.min()) <= C * float(penalty.max()) < math.inf:
+            if C and not 0 < C * float(penalty.min()) <= C * float(penalty.max()) < math.inf:
                 raise ValueError(f"penalty times C={C:g} is beyond the range of float64")
         if self.l1 is None and self.bounds is None:
             return Regularizer(C, layout.dimension, penalty)
@@ -62,6 +66,15 @@ class RegularizerArguments:
             upper=layout.spread(upper, math.inf),
         )
 
+    def of_columns(self, columns: Codes) -> Self:
+        """Checked arguments for a choice of columns. One past the last stands for a bias."""
+
+        def pick(values: Floats | None, bias: float) -> Any:
+            return None if values is None else np.append(values, bias)[columns]
+
+        bounds = self.bounds and (pick(self.bounds[0], -math.inf), pick(self.bounds[1], math.inf))
+        return type(self)(pick(self.penalty, 1.0), pick(self.l1, 0.0), bounds)
+
 
 def _as_bounds(bounds: Any, width: int, names: Names | None) -> tuple[Floats, Floats]:
     bounds = (None, None) if bounds is None else bounds
@@ -74,13 +87,10 @@ def _as_bounds(bounds: Any, width: int, names: Names | None) -> tuple[Floats, Fl
         )
     lower = _per_column(bounds[0], "bounds[0]", width, -math.inf, names)
     upper = _per_column(bounds[1], "bounds[1]", width, math.inf, names)
-    # SciPy's optimizers take one pair for each column, which for two columns has the same shape.
-    is_pairs = isinstance(bounds, list) and all(isinstance(pair, tuple) for pair in bounds)
-    is_repeated = (lower == upper).all() and not isinstance(bounds[0], np.ndarray)
-    if width == 2 and (is_pairs or (is_repeated and lower[0] < lower[1])):
+    if width == 2 and _may_be_pairs(bounds, lower, upper):
         raise ValueError(
             "bounds looks like one pair for each column. Pass one tuple (lower, upper); "
-            "to fix both weights, make each side a NumPy array."
+            "if that is what you meant, make each side of the tuple a NumPy array."
         )
     is_empty = (lower > upper) | (lower == math.inf) | (upper == -math.inf)
     if is_empty.any():
@@ -90,6 +100,24 @@ def _as_bounds(bounds: Any, width: int, names: Names | None) -> tuple[Floats, Fl
             f"the lower is {lower[column]:g} and the upper {upper[column]:g}"
         )
     return lower, upper
+
+
+def _may_be_pairs(bounds: Any, lower: Floats, upper: Floats) -> bool:
+    """SciPy's optimizers take one pair for each column, which for two columns has our shape."""
+    if not all(np.shape(side) == (2,) for side in bounds):
+        return False
+    is_tuple = isinstance(bounds, tuple)
+    if is_tuple and isinstance(bounds[0], np.ndarray):
+        return False
+    (first_low, first_high), (second_low, second_high) = (
+        (-math.inf if low is None else low, math.inf if high is None else high)
+        for low, high in bounds
+    )
+    if not (first_low <= first_high and second_low <= second_high):
+        return False
+    # A tuple is the documented form, so it is doubted only where it would fix a weight.
+    is_fixed = (lower == upper) & (first_low < first_high)
+    return not is_tuple or is_fixed.all() or (is_fixed.any() and isinstance(bounds[0], tuple))
 
 
 def _per_column(values: Any, name: str, width: int, default: float, names: Names | None) -> Floats:
@@ -127,3 +155,10 @@ def _require(values: Floats, is_valid: Any, name: str, rule: str, names: Names |
         column = int(is_valid.argmin())
         where = describe_column(column, names)
         raise ValueError(f"{name} must be finite and {rule}, but is {values[column]:g} for {where}")
+
+
+def as_theta(values: Any, name: str, dimension: int) -> Floats:
+    theta = as_vector(values, name)
+    if len(theta) != dimension:
+        raise ValueError(f"{name} has {len(theta)} entries, but this score has {dimension}")
+    return theta

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from solver._api.solve import as_theta, check_data
+from solver._api.arguments import as_theta
+from solver._api.solve import check_data
 from solver._base.arrays import (
     Floats,
     LabelsLike,
@@ -16,6 +17,7 @@ from solver._base.arrays import (
     as_vector,
     as_weights,
 )
+from solver._base.lazy import computed_together
 from solver._base.threads import Threads
 from solver._risk.pairs import PairSweep, Rows
 from solver._risk.problem import RiskArguments
@@ -48,6 +50,9 @@ def sele_loss(
     >>> sele_loss([0.0, 0.5], [0, 1])
     (0.375, array([ 0.25, -0.25]))
     """
+    scores, losses, sample_weight = computed_together(
+        scores=scores, losses=losses, sample_weight=sample_weight
+    ).values()
     checked = np.array(as_vector(scores, "scores"))  # Writable, as the kernels were compiled for.
     n_rows = len(checked)
     rows = Rows.of(as_losses(losses, length=n_rows), as_weights(sample_weight, n_rows))
@@ -72,6 +77,8 @@ class SeleRisk:
     ----------
     features, losses, predictions, sample_weight, parts, random_state, offset, shared_weights
         As in `solve`.
+    standardize : bool, default False
+        Let theta weigh the standardized columns, which `solve` regularizes with this option.
     n_threads : int, optional
         As in `solve`.
 
@@ -98,6 +105,7 @@ class SeleRisk:
         random_state: Seed = 0,
         offset: VectorLike | None = None,
         shared_weights: bool = False,
+        standardize: bool = False,
         n_threads: int | None = None,
     ) -> None:
         arguments = RiskArguments(
@@ -109,6 +117,7 @@ class SeleRisk:
             random_state,
             offset,
             shared_weights,
+            standardize,
         )
         self._data, self._n_threads = check_data(arguments, n_threads), n_threads
         with Threads(n_threads) as threads:

@@ -1,13 +1,21 @@
 """The bundle method for a risk that the user supplies."""
 
-import time
 from typing import Literal
 
 from solver._api.arguments import Bounds, PerColumn, RegularizerArguments
 from solver._base.arrays import VectorLike, as_number, as_vector
+from solver._base.jit import clock
 from solver._optimize.bundle.method import Bundle
 from solver._optimize.certificate import Certificate
-from solver._optimize.loop import MAX_ITER, TOL, Callback, Settings, Start, run, warn_if_unfinished
+from solver._optimize.loop import (
+    MAX_ITER,
+    TOL,
+    Callback,
+    Settings,
+    Start,
+    run,
+    warn_if_unfinished,
+)
 from solver._optimize.result import Result
 from solver._optimize.user_risk import Risk, UserRisk
 from solver._risk.layout import Layout
@@ -15,7 +23,7 @@ from solver._risk.layout import Layout
 
 def minimize(
     risk: Risk,
-    theta0: VectorLike,
+    theta0: VectorLike | Result,
     C: float,
     *,
     penalty: PerColumn | None = None,
@@ -34,13 +42,13 @@ def minimize(
     ----------
     risk : callable
         `risk(theta)` returns the value and a subgradient. It gets its own copy of `theta`.
-    theta0 : array-like of shape (d,)
+    theta0 : array-like of shape (d,), or an earlier Result
         The first point. It is moved into the bounds.
     C : float
         Positive. A larger C regularizes more, the opposite of scikit-learn's C.
     penalty, l1, bounds
         As in `solve`, with one number for each entry of theta. `risk` is only called within the
-        bounds.
+        bounds. Constraints go here: an infinite risk cannot stand for one.
     tol, max_iter, time_limit, method, callback, verbose
         As in `solve`. "auto" is "bundle" here.
 
@@ -62,12 +70,12 @@ def minimize(
     >>> minimize(distance, [0.0], C=0.1, bounds=(0, 2)).theta
     array([2.])
     """
-    started = time.perf_counter()
+    started = clock()
     settings = Settings(tol, max_iter, time_limit, method, callback, verbose)
     if settings.method == "splitting":
         raise ValueError("method='splitting' needs the ranking loss of solve; use 'bundle' here")
     C = as_number(C, "C", above=0)
-    theta = as_vector(theta0, "theta0").copy()
+    theta = as_vector(theta0.theta if isinstance(theta0, Result) else theta0, "theta0").copy()
     options = RegularizerArguments(penalty, l1, bounds).checked(len(theta))
     regularizer, oracle = options.regularizer(C, Layout(len(theta))), UserRisk(risk, len(theta))
     bundle = Bundle(oracle, regularizer, textbook=method == "textbook")

@@ -13,14 +13,24 @@ from solver._base.arrays import (
     LabelsLike,
     MatrixLike,
     VectorLike,
+    as_column,
     as_integer,
     as_number,
     as_vector,
+    read_only,
 )
 from solver._base.errors import Names, RowValueError
-from solver._base.files import FilePath, encode_float, read_document, write_document
+from solver._base.files import PathOrFile, encode_float, read_document, write_document
 from solver._base.labels import label_from_json, label_to_json, lookup_labels
-from solver._base.tables import as_matrix, check_names, column_names, is_dask, require_finite
+from solver._base.lazy import computed_together
+from solver._base.tables import (
+    as_matrix,
+    check_names,
+    column_names,
+    has_no_rows,
+    is_dask,
+    require_finite,
+)
 from solver._optimize.result import Progress, Result, Status
 from solver._risk.layout import Layout
 
@@ -28,9 +38,41 @@ if TYPE_CHECKING:
     from solver._api.arguments import RegularizerArguments
     from solver._risk.problem import Schema
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
+_LONG_THETA = 2**16
+_SAVED_PROGRESS = {
+    "n_iter": int,
+    "objective": float,
+    "lower_bound": float,
+    "n_planes": int,
+    "seconds": float,
+}
 
 Numbers = tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Dual:
+    """The dual variables behind `lower_bound`: one float64 for each row, in the order given.
+
+    Each pair (i, j) has a weight between 0 and its factor in the risk, which is `losses[i] / n^2`
+    without weights or parts. For all scores s, the risk is at least `sum(down) + <down - up, s>`.
+
+    Attributes
+    ----------
+    up : ndarray of shape (n,)
+        The sums over j, which push the score of row i up.
+    down : ndarray of shape (n,)
+        The sums over i, which push the score of row j down.
+    """
+
+    up: Floats
+    down: Floats
+
+    def _stacked(self) -> Floats:
+        """The two as the rows of one array, or an empty one if they are not of one length."""
+        is_pair = np.shape(self.up) == np.shape(self.down)
+        return np.array([self.up, self.down] if is_pair else [], np.float64)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,7 +81,7 @@ class Solution(Result):
 
     Parameters
     ----------
-    theta, objective, lower_bound, C, status, n_iter, history
+    theta, objective, lower_bound, C, status, n_iter, history, method
         As in `Result`. `weights` and `biases` show theta by column and by label.
     n_features : int
         The number of feature columns.
@@ -48,11 +90,14 @@ class Solution(Result):
     labels : tuple or None
         The distinct predictions in sorted order, for a per-prediction score. Theta then holds any
         shared weights, and after them each label's own weights and its bias.
-    has_offset, shared_weights : bool
-        Whether fitting had an `offset`, and shared weights.
+    has_offset, shared_weights, standardize : bool
+        Whether fitting had an `offset`, shared weights, and standardized columns. Theta is always
+        in the units of the columns given.
     penalty, l1 : tuple of float or None
         One number for each column, or None for the default.
     bounds : pair of such tuples, or None
+    dual : Dual or None
+        The dual variables, if they were asked for. A pickle keeps them, and a file does not.
 
     Examples
     --------
@@ -66,12 +111,14 @@ class Solution(Result):
     n_features: int
     feature_names: Names | None = field(repr=False)
     labels: tuple[Any, ...] | None = field(repr=False)
-    # These defaults also complete the pickles and files of releases that had no such options.
+    # These defaults also complete the pickles of releases that had no such options.
     has_offset: bool = field(default=False, repr=False)
     shared_weights: bool = field(default=False, repr=False)
+    standardize: bool = field(default=False, repr=False)
     penalty: Numbers | None = field(default=None, repr=False)
     l1: Numbers | None = field(default=None, repr=False)
     bounds: tuple[Numbers, Numbers] | None = field(default=None, repr=False)
+    dual: Dual | None = field(default=None, repr=False)
 
     def uncertainty(
         self,
@@ -99,12 +146,20 @@ class Solution(Result):
         """
         if is_dask(features):
             return cast(Floats, self._lazy_uncertainty(features, predictions, offset))
+        features, predictions, offset = computed_together(
+            features=features, predictions=predictions, offset=offset
+        ).values()
+        if has_no_rows(features):
+            for name, vector in {"predictions": predictions, "offset": offset}.items():
+                if vector is not None:
+                    as_column(vector, name, 0)
+            return np.empty(0)
         matrix, names = as_matrix(features), column_names(features)
         self._check_inputs(matrix.shape[1], names, predictions, offset)
         n_rows, codes = matrix.shape[0], None
         if self.labels is not None:
             known = list(self.labels)
-            codes = lookup_labels(predictions, known, "predictions", n_rows, explain=True)
+            codes = lookup_labels(predictions, known, "predictions", n_rows)
         scores = self._layout.scores(self.theta, matrix, codes)
         if offset is not None:
             with np.errstate(all="ignore"):
@@ -136,8 +191,8 @@ class Solution(Result):
         elif label not in (index := {known: k for k, known in enumerate(self.labels)}):
             raise ValueError(f"label must be one of labels, {self.labels[:8]}, got {label!r}")
         else:
-            blocks = blocks if own else self._layout.total_blocks(self.theta)
             values = blocks[index[label], :-1]
+            values = values + shared if self.shared_weights and not own else values
         names = self.feature_names or ()
         keys = names if len(set(names)) == self.n_features else range(self.n_features)
         return dict(zip(keys, (values + 0.0).tolist(), strict=True))  # The sum turns -0.0 into 0.0.
@@ -148,53 +203,59 @@ class Solution(Result):
         biases = self._layout.split(self.theta)[1][:, -1].tolist()
         return {} if self.labels is None else dict(zip(self.labels, biases, strict=True))
 
-    def save(self, path: FilePath) -> None:
-        """Write versioned JSON, atomically. `Solution.load` restores every field exactly.
+    def save(self, path: PathOrFile) -> None:
+        """Write versioned JSON. `Solution.load` restores every field but `dual`, exactly.
 
         Parameters
         ----------
-        path : str or path
+        path : str, path or binary file object
+            A file at a path is replaced atomically.
         """
-        content = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        content["theta"] = self.theta.tolist()
-        content["history"] = [dataclasses.asdict(progress) for progress in self.history]
-        if self.labels is not None:
-            content["labels"] = [label_to_json(label) for label in self.labels]
-        if self.bounds is not None:
-            content["bounds"] = [list(map(encode_float, side)) for side in self.bounds]
-        write_document(path, "solution", _FORMAT_VERSION, content)
+        labels = self.labels and [label_to_json(label) for label in self.labels]
+        write_document(path, "solution", _FORMAT_VERSION, self._saved_form() | {"labels": labels})
 
     @classmethod
-    def load(cls, path: FilePath) -> Self:
+    def load(cls, path: PathOrFile) -> Self:
         """Read a file that `save` wrote. A damaged or newer file raises ValueError.
 
         Parameters
         ----------
-        path : str or path
+        path : str, path or binary file object
         """
-        return read_document(path, "solution", _FORMAT_VERSION, cls._from_json)
 
-    @classmethod
-    def _from_json(cls, content: dict[str, Any]) -> Self:
-        names, labels, bounds = content["feature_names"], content["labels"], content.get("bounds")
-        width = as_integer(content["n_features"], "n_features", at_least=1)
-        is_shared = bool(content.get("shared_weights"))
-        layout = Layout(width, None if labels is None else len(labels), is_shared)
-        return cls(
-            theta=as_vector(content["theta"], "theta", length=layout.dimension),
-            objective=as_number(content["objective"], "objective"),
-            lower_bound=as_number(content["lower_bound"], "lower_bound"),
-            C=as_number(content["C"], "C", above=0),
-            status=Status(content["status"]),
-            n_iter=as_integer(content["n_iter"], "n_iter", at_least=0),
-            history=tuple(Progress(**progress) for progress in content["history"]),
-            n_features=width,
-            feature_names=None if names is None else tuple(names),
-            labels=None if labels is None else tuple(map(label_from_json, labels)),
-            has_offset=bool(content.get("has_offset")),
-            shared_weights=is_shared,
-            **_as_fields(content.get("penalty"), content.get("l1"), bounds),
-        )
+        def build(saved: dict[str, Any]) -> Self:
+            labels = saved["labels"] and map(label_from_json, saved["labels"])
+            return cls(**_read_fields(saved | {"labels": labels}))
+
+        return read_document(path, "solution", _FORMAT_VERSION, build)
+
+    def __getstate__(self) -> dict[str, Any]:
+        duals = self.dual and (self.dual.up, self.dual.down)
+        return {"version": _FORMAT_VERSION, "content": self._saved_form(), "duals": duals}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "version" in state:  # Earlier releases pickled the fields themselves.
+            state = _read_fields(state["content"]) | {"dual": _as_dual(state["duals"])}
+        super().__setstate__(state)
+
+    def _saved_form(self) -> dict[str, Any]:
+        content = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        del content["dual"]
+        # Hashed features leave nearly all of a long theta at zero.
+        is_sparse = len(self.theta) > max(_LONG_THETA, 4 * np.count_nonzero(self.theta))
+        positions = np.flatnonzero(self.theta) if is_sparse else None
+        history = [
+            {name: _encoded(getattr(record, name)) for name in _SAVED_PROGRESS}
+            for record in self.history
+        ]
+        return content | {
+            "theta": (self.theta if positions is None else self.theta[positions]).tolist(),
+            "theta_positions": None if positions is None else positions.tolist(),
+            "lower_bound": encode_float(self.lower_bound),
+            "status": str(self.status),
+            "history": history,
+            "bounds": self.bounds and [list(map(encode_float, side)) for side in self.bounds],
+        }
 
     @property
     def _layout(self) -> Layout:
@@ -208,7 +269,7 @@ class Solution(Result):
         width = shape_of(features)[1]
         self._check_inputs(width, names_of(features), predictions, offset)
         # Every task carries a copy.
-        small = dataclasses.replace(self, history=(), penalty=None, l1=None, bounds=None)
+        small = dataclasses.replace(self, history=(), penalty=None, l1=None, bounds=None, dual=None)
         vectors = {"predictions": predictions, "offset": offset}
         return lazy_scores(small.uncertainty, features, vectors)
 
@@ -228,7 +289,9 @@ class Solution(Result):
             raise ValueError(f"offset {need}, since this score was fitted {how} one")
 
 
-def as_solution(result: Result, schema: "Schema", options: "RegularizerArguments") -> Solution:
+def as_solution(
+    result: Result, schema: "Schema", options: "RegularizerArguments", duals: Any = None
+) -> Solution:
     return Solution(
         **vars(result),
         n_features=schema.layout.width,
@@ -236,8 +299,56 @@ def as_solution(result: Result, schema: "Schema", options: "RegularizerArguments
         labels=None if schema.labels is None else tuple(schema.labels),
         has_offset=schema.has_offset,
         shared_weights=schema.layout.is_shared,
+        standardize=schema.is_standardized,
         **_as_fields(options.penalty, options.l1, options.bounds),
+        dual=_as_dual(duals),
     )
+
+
+def _as_dual(duals: Any) -> Dual | None:
+    return None if duals is None else Dual(*map(read_only, map(np.asarray, duals)))
+
+
+def _encoded(number: float) -> float | str:
+    return encode_float(number) if isinstance(number, float) else number
+
+
+def _read_fields(saved: dict[str, Any]) -> dict[str, Any]:
+    """The checked fields of a saved form of any version."""
+    names, positions = saved["feature_names"], saved.get("theta_positions")
+    labels = None if saved["labels"] is None else tuple(saved["labels"])
+    width = as_integer(saved["n_features"], "n_features", at_least=1)
+    flags = {
+        name: bool(saved.get(name)) for name in ("has_offset", "shared_weights", "standardize")
+    }
+    dimension = Layout(
+        width, None if labels is None else len(labels), flags["shared_weights"]
+    ).dimension
+    if positions is None:
+        theta = as_vector(saved["theta"], "theta", length=dimension)
+    else:
+        theta = np.zeros(dimension)
+        theta[np.array(positions, np.intp)] = saved["theta"]
+        theta.flags.writeable = False
+    C = as_number(saved["C"], "C", at_least=0)
+    history = (
+        Progress(**{name: kind(record[name]) for name, kind in _SAVED_PROGRESS.items()}, C=C)
+        for record in saved["history"]
+    )
+    return flags | {
+        "theta": theta,
+        "objective": as_number(saved["objective"], "objective"),
+        "lower_bound": float(saved["lower_bound"]),
+        "C": C,
+        "status": Status(saved["status"]),
+        "n_iter": as_integer(saved["n_iter"], "n_iter", at_least=0),
+        "history": tuple(history),
+        "method": saved.get("method"),
+        "n_features": width,
+        "feature_names": None if names is None else tuple(names),
+        "labels": labels,
+        **_as_fields(saved.get("penalty"), saved.get("l1"), saved.get("bounds")),
+    }
 
 
 def _as_fields(penalty: Any, l1: Any, bounds: Any) -> dict[str, Any]:

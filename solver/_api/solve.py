@@ -1,12 +1,13 @@
 """`solve` and `solve_path`: checked inputs in, certified solutions out."""
 
-import time
+import dataclasses
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from solver._api.arguments import Bounds, PerColumn, RegularizerArguments
+from solver._api.arguments import Bounds, PerColumn, RegularizerArguments, as_theta
+from solver._api.coordinates import Coordinates, compacted
 from solver._api.solution import Solution, as_solution
 from solver._base.arrays import (
     Floats,
@@ -17,6 +18,7 @@ from solver._base.arrays import (
     as_number,
     as_vector,
 )
+from solver._base.jit import clock
 from solver._base.tables import is_dask
 from solver._base.threads import Threads
 from solver._optimize.bundle.method import Bundle
@@ -32,14 +34,17 @@ from solver._optimize.loop import (
     run,
     warn_if_unfinished,
 )
-from solver._optimize.oracle import Cut
+from solver._optimize.oracle import Plane
 from solver._optimize.regularizer import Regularizer
-from solver._risk.features import DenseFeatures, SparseFeatures
+from solver._optimize.result import Result
 from solver._risk.oracle import RankingOracle, SeleOracle
-from solver._risk.problem import CheckedData, Problem, RiskArguments
+from solver._risk.problem import CheckedData, Problem, RiskArguments, require_flag
 from solver._splitting.auto import LEAST_FREEDOM, Auto
 from solver._splitting.method import Splitting
 from solver._splitting.shape import Shape
+
+# A sample's optimum is itself only about this near to that of all rows.
+_SAMPLE_TOL, _SAMPLE_STEPS = 1e-3, 12
 
 
 def solve(
@@ -53,13 +58,15 @@ def solve(
     random_state: Seed = 0,
     offset: VectorLike | None = None,
     shared_weights: bool = False,
+    standardize: bool = False,
     penalty: PerColumn | None = None,
     l1: PerColumn = 0.0,
     bounds: Bounds | None = None,
     tol: float = TOL,
     max_iter: int = MAX_ITER,
     time_limit: float | None = None,
-    theta0: VectorLike | None = None,
+    theta0: VectorLike | Result | None = None,
+    dual: bool = False,
     method: MethodName = "auto",
     n_threads: int | None = None,
     callback: Callback | None = None,
@@ -92,6 +99,10 @@ def solve(
         A fixed term of each score, such as the model's own doubt. Theta then learns a correction.
     shared_weights : bool, default False
         With `predictions`, add weights that all labels share. They come first in theta.
+    standardize : bool, default False
+        Solve the problem on columns with mean 0 and standard deviation 1, without making them.
+        The solution takes raw columns. Its theta, `bounds` and `theta0` are in their units, while
+        C, `penalty`, `l1` and the certificate concern the standardized weights.
     penalty : float or array-like of shape (d,), optional
         A positive factor on C for each column's weights.
     l1 : float or array-like of shape (d,), default 0
@@ -105,9 +116,13 @@ def solve(
     max_iter : int, default 10,000
         The most steps.
     time_limit : float, optional
-        Seconds, checked after each step.
-    theta0 : array-like, optional
-        A warm start, laid out like `Solution.theta`. It is moved into the bounds.
+        Seconds, checked after each step. Compiling does not count.
+    theta0 : Solution or array-like, optional
+        A warm start, which is moved into the bounds. An array is laid out like `Solution.theta`.
+        An earlier solution is matched by column name and by label. If it has duals that are
+        feasible for these losses, they also start the lower bound, so that a run can be resumed.
+    dual : bool, default False
+        Also return `solution.dual`, with which anyone can check `lower_bound`.
     method : {"auto", "bundle", "splitting", "textbook"}, default "auto"
         "bundle" suits many rows for each weight, and "splitting" few; "auto" chooses. "textbook"
         is plain BMRM, which needs many more steps.
@@ -136,28 +151,26 @@ def solve(
     >>> solve([[0.0], [1.0]], [0, 1], C=1.0, bounds=(0.5, None)).theta
     array([0.5])
     """
-    return solve_path(
-        features,
-        losses,
+    (solution,) = lazy_path(
+        RiskArguments(
+            features,
+            losses,
+            predictions,
+            sample_weight,
+            parts,
+            random_state,
+            offset,
+            shared_weights,
+            standardize,
+        ),
         [as_number(C, "C", above=0)],
-        predictions=predictions,
-        sample_weight=sample_weight,
-        parts=parts,
-        random_state=random_state,
-        offset=offset,
-        shared_weights=shared_weights,
-        penalty=penalty,
-        l1=l1,
-        bounds=bounds,
-        tol=tol,
-        max_iter=max_iter,
-        time_limit=time_limit,
+        Settings(tol, max_iter, time_limit, method, callback, verbose),
+        regularizer=RegularizerArguments(penalty, l1, bounds),
         theta0=theta0,
-        method=method,
+        dual=dual,
         n_threads=n_threads,
-        callback=callback,
-        verbose=verbose,
-    )[0]
+    )
+    return solution
 
 
 def solve_path(
@@ -171,13 +184,15 @@ def solve_path(
     random_state: Seed = 0,
     offset: VectorLike | None = None,
     shared_weights: bool = False,
+    standardize: bool = False,
     penalty: PerColumn | None = None,
     l1: PerColumn = 0.0,
     bounds: Bounds | None = None,
     tol: float = TOL,
     max_iter: int = MAX_ITER,
     time_limit: float | None = None,
-    theta0: VectorLike | None = None,
+    theta0: VectorLike | Result | None = None,
+    dual: bool = False,
     method: MethodName = "auto",
     n_threads: int | None = None,
     callback: Callback | None = None,
@@ -194,11 +209,13 @@ def solve_path(
         Positive numbers, in any order.
     features, losses, predictions, sample_weight, parts, random_state, offset, shared_weights
         As in `solve`.
-    penalty, l1, bounds, tol, method, n_threads, verbose
+    standardize, penalty, l1, bounds, tol, dual, method, n_threads, verbose
         As in `solve`. `l1` does not scale with C.
     max_iter, time_limit, callback
-        As in `solve`. The limits, and a `StopIteration`, apply to each C on its own.
-    theta0 : array-like, optional
+        As in `solve`. The limits apply to each C on its own. A `StopIteration` ends the whole path:
+        the values of C that are left get the best point so far, true bounds and the status
+        `stopped`.
+    theta0 : Solution or array-like, optional
         Starts the largest C.
 
     Returns
@@ -223,11 +240,13 @@ def solve_path(
             random_state,
             offset,
             shared_weights,
+            standardize,
         ),
         [values[index] for index in order],
         settings,
         regularizer=RegularizerArguments(penalty, l1, bounds),
         theta0=theta0,
+        dual=dual,
         n_threads=n_threads,
     )
     solutions = dict(zip(order, path, strict=True))
@@ -241,6 +260,7 @@ def lazy_path(
     *,
     regularizer: RegularizerArguments | None = None,
     theta0: Any = None,
+    dual: bool = False,
     n_threads: int | None = None,
     warn: bool = True,
 ) -> Generator[Solution, None, None]:
@@ -248,26 +268,25 @@ def lazy_path(
 
     Planes and factorizations carry over. To stop early, close the generator: that ends its threads.
     """
-    started = time.perf_counter()
+    started = clock()
     with Threads(n_threads) as threads:
-        data = check_data(risk, n_threads)
-        layout = data.schema.layout
-        options = (regularizer or RegularizerArguments()).checked(layout.width, data.schema.names)
-        regularizers = [options.regularizer(C, layout) for C in Cs]
-        start = None if theta0 is None else as_theta(theta0, "theta0", layout.dimension)
-        oracle = data.build_oracle(threads)
-        may_sample = settings.method != "textbook"
-        openings = Openings(oracle, regularizers[0].origin, start, may_sample=may_sample)
-        method, best = choose_method(oracle, regularizers[0], settings), None
-        while regularizers:
-            certificate = Certificate(oracle, regularizers.pop(0), best)
-            result = run(
-                method, certificate, openings.start(certificate.regularizer), settings, started
-            )
+        options = regularizer or RegularizerArguments()
+        setup = Setup(check_data(risk, n_threads), options, threads, theta0=theta0, dual=dual)
+        oracle, regularizers = setup.oracle, [setup.regularizer(C) for C in Cs]
+        starts = StartingPoints(oracle, regularizers[0], may_sample=settings.method != "textbook")
+        method = choose_method(oracle, regularizers[0], settings)
+        certificate = Certificate(oracle, regularizers.pop(0), None)
+        start = starts.first(certificate, setup.theta0, setup.plane0)
+        while True:
+            result = run(method, certificate, start, settings, started, setup.coordinates.to_theta)
             if warn:
                 warn_if_unfinished(result, settings, oracle)
-            yield as_solution(result, data.schema, options)
-            started, best = time.perf_counter(), certificate.best
+            yield setup.solution(result, certificate)
+            if not regularizers:
+                return
+            started, plane = clock(), certificate.plane if settings.is_stopped else None
+            certificate = Certificate(oracle, regularizers.pop(0), certificate.best)
+            start = starts.later(certificate.regularizer, plane)
 
 
 def check_data(arguments: RiskArguments, n_threads: int | None) -> CheckedData:
@@ -278,19 +297,66 @@ def check_data(arguments: RiskArguments, n_threads: int | None) -> CheckedData:
     return hold_problem(arguments, n_threads)
 
 
-def as_theta(values: Any, name: str, dimension: int) -> Floats:
-    theta = as_vector(values, name)
-    if len(theta) != dimension:
-        raise ValueError(f"{name} has {len(theta)} entries, but this score has {dimension}")
-    return theta.copy()
+class Setup:
+    """From checked data to an oracle and regularizers, and from their result to a `Solution`.
+
+    All of its members are in the solver's `coordinates`. `theta0` and `plane0` are what the user's
+    start gives. Without `may_compact`, those coordinates keep every entry of theta.
+    """
+
+    def __init__(
+        self,
+        data: CheckedData,
+        options: RegularizerArguments,
+        threads: Threads,
+        *,
+        theta0: Any,
+        dual: bool,
+        may_compact: bool = True,
+    ) -> None:
+        require_flag(dual, "dual")
+        schema, used, self._wants_duals = data.schema, None, dual
+        self._given = options = options.checked(schema.layout.width, schema.names)
+        if may_compact:
+            data, options, used = compacted(data, options)
+        oracle = self.oracle = data.build_oracle(threads)
+        oracle.keeps_duals = bool(dual)
+        standardizer, bounds = oracle.standardizer, options.bounds
+        self.coordinates = Coordinates(schema, data.schema.layout, used, standardizer, bounds)
+        if standardizer is not None and bounds is not None:
+            bounds = bounds[0] * standardizer.scales, bounds[1] * standardizer.scales
+            options = dataclasses.replace(options, bounds=bounds)
+        self._options = options
+        self.theta0: Floats | None = None
+        self.plane0: Plane | None = None
+        if isinstance(theta0, Solution):
+            self.theta0 = self.coordinates.from_solution(theta0)
+            if theta0.dual is not None:
+                self.plane0 = oracle.plane_of(theta0.dual._stacked())
+        elif theta0 is not None:
+            values = theta0.theta if isinstance(theta0, Result) else theta0
+            theta = as_theta(values, "theta0", schema.layout.dimension)
+            self.theta0 = self.coordinates.from_theta(theta)
+
+    def regularizer(self, C: float) -> Regularizer:
+        return self._options.regularizer(C, self.coordinates.layout)
+
+    def solution(self, result: Result, certificate: Certificate) -> Solution:
+        duals = self._duals(certificate) if self._wants_duals else None
+        return as_solution(result, self.coordinates.schema, self._given, duals)
+
+    def _duals(self, certificate: Certificate) -> Floats:
+        """Those of the best plane, unless the risk's floor proves more."""
+        oracle, plane = self.oracle, certificate.plane
+        if plane is None or certificate.plane_bound < oracle.floor + certificate.regularizer.least:
+            return oracle.duals_at_ties() * (oracle.floor > 0)
+        assert plane.duals is not None, "Every method gives its planes their duals."
+        return plane.duals()
 
 
 def choose_method(oracle: RankingOracle, regularizer: Regularizer, settings: Settings) -> Method:
     """One method serves all of a path. `regularizer` is that of its largest C."""
-    if not (
-        isinstance(oracle, SeleOracle)
-        and isinstance(oracle.features, DenseFeatures | SparseFeatures)
-    ):
+    if not (isinstance(oracle, SeleOracle) and oracle.features.is_in_memory):
         if settings.method == "splitting":
             raise ValueError("method='splitting' needs features in memory; on Dask, use 'bundle'")
     elif settings.method == "splitting":
@@ -300,57 +366,66 @@ def choose_method(oracle: RankingOracle, regularizer: Regularizer, settings: Set
     return Bundle(oracle, regularizer, textbook=settings.method == "textbook")
 
 
-# The sample's optimum is itself only about this near to that of all rows.
-_SAMPLE_SETTINGS = Settings(tol=1e-3, max_iter=12)
+class StartingPoints:
+    """The points to try for each C of a path, before the method takes over.
 
-
-class Openings:
-    """The first points for each C of a path.
-
-    The *reference point* is the regularizer's origin: zero, or the nearest point within the bounds.
-    It is the answer at an infinite C, and has learned nothing from the losses.
+    The regularizer's *origin* is zero, or the nearest point within the bounds. It is the answer at
+    an infinite C, and has learned nothing from the losses.
     """
 
     def __init__(
-        self, oracle: RankingOracle, origin: Floats, theta0: Floats | None, *, may_sample: bool
+        self, oracle: RankingOracle, regularizer: Regularizer, *, may_sample: bool
     ) -> None:
-        self._oracle, self._theta0, self._may_sample = oracle, theta0, may_sample
-        self._reference: Cut = oracle.cut(origin)
-        self._is_first = True
+        self._oracle, self._may_sample = oracle, may_sample
+        self._at_origin = oracle.cut(regularizer.origin)
 
-    def start(self, regularizer: Regularizer) -> Start:
-        """Call once for each C. Later ones begin from the answer before."""
+    def first(self, certificate: Certificate, theta0: Floats | None, plane: Plane | None) -> Start:
+        regularizer, origin = certificate.regularizer, self._at_origin.theta
+        baseline = self._baseline(regularizer)
+
+        def points() -> Iterator[Floats]:
+            exact = self._closed_form(regularizer)
+            if exact is not origin:
+                if theta0 is not None:
+                    yield regularizer.project(theta0)
+                # A resumed run has a better plane than the origin's.
+                if plane is None or certificate.objective > baseline:
+                    yield origin
+            if exact is not None:
+                yield exact
+            elif theta0 is None and self._may_sample:
+                yield from self._optimum_of_sample(regularizer)
+
+        return Start(points(), baseline, plane)
+
+    def later(self, regularizer: Regularizer, plane: Plane | None) -> Start:
+        """For a smaller C. The certificate already has the answer for the one before."""
+        exact = self._closed_form(regularizer)
+        return Start(iter([] if exact is None else [exact]), self._baseline(regularizer), plane)
+
+    def _baseline(self, regularizer: Regularizer) -> float:
         with np.errstate(all="ignore"):
-            baseline = Point(self._reference.theta, self._reference.value, regularizer).objective
+            baseline = Point(self._at_origin.theta, self._at_origin.value, regularizer).objective
         if not np.isfinite(baseline):
             raise ValueError("bounds are so far from zero that the objective overflows float64")
-        is_first, self._is_first = self._is_first, False
-        return Start(self._points(regularizer, is_first), baseline)
+        return baseline
 
-    def _points(self, regularizer: Regularizer, is_first: bool) -> Iterator[Floats]:
-        origin = self._reference.theta
+    def _closed_form(self, regularizer: Regularizer) -> Floats | None:
+        """The minimizer under the origin's plane, if that is the answer or is close to it."""
+        origin = self._at_origin.theta
         with np.errstate(all="ignore"):
-            linear_optimum = regularizer.minimizer(self._reference.slope)
-            step = linear_optimum - origin
+            minimizer = regularizer.minimizer(self._at_origin.slope)
+            step = minimizer - origin
         if not step.any():
-            yield origin  # Its own plane proves it optimal, as with equal losses or a large l1.
-            return
-        if is_first:
-            if self._theta0 is not None:
-                yield regularizer.project(self._theta0)
-            yield origin
-        if self._oracle.typical_span(step) <= 1:
-            # Scores that start tied reach no kink before they span 1, so this point is optimal.
-            # Others reach few, and it is close.
-            yield linear_optimum
-        elif is_first and self._may_sample and self._theta0 is None:
-            yield from self._optimum_of_sample(regularizer)
+            return origin  # Its own plane proves it optimal, as with equal losses or a large l1.
+        # Scores that start tied reach no kink before they span 1. Others reach few.
+        return minimizer if self._oracle.typical_span(step) <= 1 else None
 
     def _optimum_of_sample(self, regularizer: Regularizer) -> Iterator[Floats]:
         if (sample := self._oracle.sample_to_start_from()) is not None:
-            start = Openings(sample, regularizer.origin, None, may_sample=True).start(regularizer)
-            method, certificate = (
-                Bundle(sample, regularizer),
-                Certificate(sample, regularizer, None),
+            certificate = Certificate(sample, regularizer, None)
+            start = StartingPoints(sample, regularizer, may_sample=True).first(
+                certificate, None, None
             )
-            yield run(method, certificate, start, _SAMPLE_SETTINGS, time.perf_counter()).theta
+            settings = Settings(_SAMPLE_TOL, _SAMPLE_STEPS)
+            yield run(Bundle(sample, regularizer), certificate, start, settings, clock()).theta

@@ -20,7 +20,7 @@ class Point:
     @property
     def magnitude(self) -> float:
         """The size of the terms that the objective is made of."""
-        return abs(self.risk) + (self.objective - self.risk)
+        return abs(self.risk) + abs(self.objective - self.risk)
 
     def under(self, regularizer: Regularizer) -> "Point":
         """The same point for another C."""
@@ -56,7 +56,7 @@ class Certificate:
         self.oracle, self.regularizer = oracle, regularizer
         with np.errstate(all="ignore"):
             self._best = None if start is None else start.under(regularizer)
-            self._proven = oracle.floor + regularizer.value(regularizer.origin)
+            self._proven = oracle.floor + regularizer.least
         self.plane: Plane | None = None
         """The plane with the highest bound so far."""
         self.plane_bound = -math.inf
@@ -95,8 +95,10 @@ class Certificate:
             bound = plane.intercept + self.regularizer.minimum(plane.slope, error)
             if bound > self.plane_bound:
                 self.plane, self.plane_bound = plane, bound
-            self._proven = max(self._proven, bound - self.oracle.overshoot(self.best.theta))
-        self._require_consistency()
+            overshoot = 0.0 if self._best is None else self.oracle.overshoot(self._best.theta)
+            self._proven = max(self._proven, bound - overshoot)
+        if self._best is not None:
+            self._require_consistency()
 
     def _better_of(self, old: Point, new: Point) -> Point:
         excess = new.objective - old.objective
@@ -117,7 +119,8 @@ class Certificate:
         excess = self._proven - best.objective
         if excess <= 0:
             return
-        if excess > _BEYOND_ROUNDING * (self.noise + self.oracle.value_error(best.theta)):
+        rounding = self.noise + self.oracle.value_error(best.theta)
+        if excess > _BEYOND_ROUNDING * rounding + self.regularizer.value_error:
             raise self.oracle.contradiction(
                 f"the lower bound {self._proven!r} exceeds the objective {best.objective!r}"
             )

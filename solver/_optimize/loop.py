@@ -1,15 +1,16 @@
 """The one loop, which owns the limits, the progress and the convergence of every method."""
 
 import math
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
 
 from solver._base.arrays import Floats, as_integer, as_number, caller_level
+from solver._base.jit import clock
 from solver._optimize.certificate import Certificate, Point
 from solver._optimize.oracle import Oracle, Plane
 from solver._optimize.result import ConvergenceWarning, Progress, Result, Status
@@ -29,6 +30,8 @@ class Settings:
     method: MethodName = "auto"
     callback: Callback | None = None
     verbose: bool = False
+    is_stopped: bool = False
+    """Whether the callback has raised StopIteration. Later runs of a path then take no step."""
 
     def __post_init__(self) -> None:
         self.tol = as_number(self.tol, "tol", at_least=0)
@@ -48,7 +51,7 @@ _SHARE_OF_GAIN = 0.01
 # Where the starting point is itself optimal, this many rounding errors are small enough a gap.
 _ALLOWANCES = 128
 # Damped bundle points can idle for dozens of calls and then move on.
-_STALL_STEPS = 60
+STALL_STEPS = 60
 
 
 class Termination:
@@ -59,19 +62,20 @@ class Termination:
     ) -> None:
         self._certificate, self._settings, self._baseline = certificate, settings, baseline
         self._objective, self._bound = certificate.objective, -math.inf
-        self._idle_steps = 0
-        origin = certificate.regularizer.origin
-        self._allowance = _ALLOWANCES * certificate.oracle.value_error(origin)
+        self.idle_steps = 0
+        if baseline is not None:
+            origin = certificate.regularizer.origin
+            self._allowance = _ALLOWANCES * certificate.oracle.value_error(origin)
 
     def record_step(self) -> None:
         objective, bound = self._certificate.objective, self._certificate.plane_bound
         moved = max(self._objective - objective, bound - self._bound) > self._certificate.noise / 16
-        self._idle_steps = 0 if moved else self._idle_steps + 1
+        self.idle_steps = 0 if moved else self.idle_steps + 1
         self._objective, self._bound = objective, bound
 
     @property
     def is_stalled(self) -> bool:
-        return self._idle_steps >= _STALL_STEPS
+        return self.idle_steps >= STALL_STEPS
 
     @property
     def is_converged(self) -> bool:
@@ -86,6 +90,8 @@ class Termination:
         return max(wanted, certificate.noise)
 
     def limit(self, progress: Progress) -> Status | None:
+        if self._settings.is_stopped:
+            return Status.stopped
         if progress.n_iter >= self._settings.max_iter:
             return Status.max_iter
         time_limit = self._settings.time_limit
@@ -94,16 +100,15 @@ class Termination:
         return None
 
 
-def announce(progress: Progress, settings: Settings) -> Status | None:
+def _announce(progress: Progress, settings: Settings, theta: Callable[[], Floats]) -> None:
     """Tell the log and the callback, which may stop the run."""
     if settings.verbose:
         _log_progress(progress)
     if settings.callback is not None:
         try:
-            settings.callback(progress)
+            settings.callback(progress.with_theta(theta))
         except StopIteration:
-            return Status.stopped
-    return None
+            settings.is_stopped = True
 
 
 def _log_progress(progress: Progress) -> None:
@@ -117,10 +122,6 @@ def _log_progress(progress: Progress) -> None:
         f"{progress.relative_gap:10.2e} {progress.n_planes:7d} {progress.seconds:9.3f}",
         flush=True,
     )
-
-
-def log_result(result: Result) -> None:
-    print(f"{result.status} after {result.n_iter} oracle calls at C = {result.C:g}", flush=True)
 
 
 def warn_if_unfinished(result: Result, settings: Settings, oracle: Oracle) -> None:
@@ -148,18 +149,19 @@ def _diagnose(result: Result, settings: Settings, oracle: Oracle) -> tuple[str, 
         if oracle.floor < 0 and result.lower_bound <= 0 <= result.objective:
             advice += " If the minimum is 0, no relative gap can be met: add 1 to the risk."
         return "stalled at the limit of rounding", advice
-    advice = f"Raise {result.status}, tol or C, or continue with theta0=result.theta."
+    advice = f"Raise {result.status}, tol or C, or continue with theta0=result."
     if settings.method == "textbook":
         advice += " The default method needs far fewer calls."
     return f"reached {result.status}={getattr(settings, result.status):g}", advice
 
 
 class Step(NamedTuple):
-    """What one step offers the certificate, and how many planes the method keeps in memory."""
+    """What one step offers the certificate, the planes in memory, and who took it."""
 
     point: Point | None
     plane: Plane | None
     n_planes: int
+    method: str = "splitting"
 
 
 class Method(Protocol):
@@ -174,47 +176,61 @@ class Method(Protocol):
 
 
 class Start(NamedTuple):
-    """The points to try before the method takes over, and `Termination`'s baseline."""
+    """The points to try before the method takes over, `Termination`'s baseline, and a plane
+    that is known beforehand."""
 
     points: Iterator[Floats]
     baseline: float | None = None
+    plane: Plane | None = None
 
 
 def run(
-    method: Method, certificate: Certificate, start: Start, settings: Settings, started: float
+    method: Method,
+    certificate: Certificate,
+    start: Start,
+    settings: Settings,
+    started: float,
+    to_theta: Callable[[Floats], Floats] = np.copy,
 ) -> Result:
-    """Minimize the certificate's objective. `started` is a time of `perf_counter`."""
+    """Minimize the certificate's objective. `started` is a time of `clock`, and `to_theta` gives
+    a point as the user sees it, in a new array."""
     termination = Termination(certificate, settings, start.baseline)
     own_steps = method.steps(certificate, termination)
     history: list[Progress] = []
-    opening, status = next(start.points, None), None
+    n_planes, name, C = 0, None, certificate.regularizer.C
+    if start.plane is not None:
+        with np.errstate(all="ignore"):
+            certificate.offer(None, start.plane)
+    status = Status.stopped if settings.is_stopped else None
+    first = None if status else next(start.points, None)
     while status is None:
         with np.errstate(all="ignore"):
-            step = (
-                next(own_steps, None) if opening is None else method.step_at(opening, certificate)
-            )
+            step = next(own_steps, None) if first is None else method.step_at(first, certificate)
             if step is not None:
                 certificate.offer(step.point, step.plane)
+                n_planes, name = step.n_planes, step.method
         termination.record_step()
-        n_planes = step.n_planes if step else history[-1].n_planes if history else 0
         bounds = certificate.objective, certificate.lower_bound
-        history.append(Progress(len(history) + 1, *bounds, n_planes, time.perf_counter() - started))
-        status = announce(history[-1], settings) or termination.limit(history[-1])
-        if opening is not None:
-            opening = next(start.points, None)
-        if opening is None and termination.is_converged:
+        history.append(Progress(len(history) + 1, *bounds, n_planes, clock() - started, C))
+        _announce(history[-1], settings, partial(to_theta, certificate.best.theta))
+        status = termination.limit(history[-1])
+        if first is not None:
+            first = next(start.points, None)
+        if first is None and termination.is_converged:
             status = Status.converged
         elif status is None and (step is None or termination.is_stalled):
             status = Status.stalled
-    result = Result(
-        theta=certificate.best.theta,
+    if settings.verbose:
+        print(f"{status} after {len(history)} oracle calls at C = {C:g}", flush=True)
+    theta = to_theta(certificate.best.theta)
+    theta.flags.writeable = False
+    return Result(
+        theta=theta,
         objective=certificate.objective,
         lower_bound=certificate.lower_bound,
-        C=certificate.regularizer.C,
+        C=C,
         status=status,
         n_iter=len(history),
         history=tuple(history),
+        method=name,
     )
-    if settings.verbose:
-        log_result(result)
-    return result

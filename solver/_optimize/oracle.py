@@ -1,8 +1,9 @@
 """What a method may ask of a convex risk."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -25,17 +26,29 @@ def mix(weights: Floats, rows: Floats) -> Floats:
 
 
 LinearMap = Callable[[Floats], Floats]
+LazyDuals = Callable[[], Floats]
+"""Computes a plane's dual variables. They are as long as the data, so few planes store theirs."""
 
 
 class Plane(NamedTuple):
     """`<slope, theta> + intercept`, which lies below the risk for every theta.
 
     Rounding may have moved each entry of the slope by the oracle's `slope_error` plus this one.
+    It has `duals` if the oracle `keeps_duals`.
     """
 
     slope: Floats
     intercept: float
     slope_error: Floats | float = 0.0
+    duals: LazyDuals | None = None
+
+
+def mixed_duals(weights: Floats, duals: Sequence[LazyDuals | None]) -> LazyDuals | None:
+    """The dual variables of a mixture of planes, which are the same mixture of theirs."""
+    if duals[0] is None:
+        return None
+    terms: list[Any] = [(weights[k], duals[k]) for k in np.flatnonzero(weights)]
+    return lambda: sum(weight * compute() for weight, compute in terms)
 
 
 class Cut(NamedTuple):
@@ -88,8 +101,18 @@ class Oracle:
 
     scale = 0.0
     """The size of the terms that a value is summed from, even where the value itself is small."""
+    keeps_duals = False
+    """Whether planes remember where they were cut, so that `duals_at` can be asked later."""
 
     def cut(self, theta: Floats) -> Cut:
+        raise NotImplementedError
+
+    def plane(self, cut: Cut) -> Plane:
+        duals = partial(self.duals_at, cut.theta) if self.keeps_duals else None
+        return Plane(cut.slope, cut.intercept, 0.0, duals)
+
+    def duals_at(self, theta: Floats) -> Floats:
+        """The dual variables of the plane that `cut` gives there."""
         raise NotImplementedError
 
     @property

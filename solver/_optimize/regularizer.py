@@ -19,6 +19,9 @@ class Regularizer:
     dimension: int
     penalty: Floats | float = 1.0
 
+    value_error = 0.0
+    """How far `value` may lie below the truth, at points that are only nearly feasible."""
+
     def with_C(self, C: float) -> Self:
         return replace(self, C=C)
 
@@ -31,6 +34,11 @@ class Regularizer:
     def origin(self) -> Floats:
         """The regularizer's own minimizer: the feasible point nearest to zero."""
         return self.project(np.zeros(self.dimension))
+
+    @cached_property
+    def least(self) -> float:
+        """A lower bound on its own values."""
+        return self.value(self.origin)
 
     def value(self, theta: Floats) -> float:
         """The value at a feasible point."""

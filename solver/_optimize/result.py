@@ -1,10 +1,13 @@
 """What a run reports: progress while it lasts, and a certified result at its end."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
+from typing import Any
 
-from solver._base.arrays import Floats
+from solver._base.arrays import Floats, read_only
 
 
 class Status(StrEnum):
@@ -51,7 +54,9 @@ class Progress(_HasGap):
     n_planes : int
         Cutting planes in memory.
     seconds : float
-        Time since the run began.
+        Time since the run began, less any spent compiling.
+    C : float
+        Tells the solves of a path apart.
     """
 
     n_iter: int
@@ -59,6 +64,28 @@ class Progress(_HasGap):
     lower_bound: float
     n_planes: int
     seconds: float
+    C: float
+
+    @cached_property
+    def theta(self) -> Floats | None:
+        """The best point so far, read-only and laid out like the result's.
+
+        Only the records that a callback gets have it, so that a history stays small.
+        """
+        compute = vars(self).pop("_compute_theta", None)
+        return None if compute is None else read_only(compute())
+
+    def with_theta(self, compute: Callable[[], Floats]) -> "Progress":
+        """A copy whose `theta` is computed if it is read."""
+        copy = replace(self)
+        vars(copy)["_compute_theta"] = compute
+        return copy
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"theta": self.theta} | vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"C": math.nan} | state)  # Earlier releases did not record C.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,6 +109,8 @@ class Result(_HasGap):
         Steps on all rows, line searches included. A step of the bundle method is one oracle call.
     history : tuple of Progress
         One record for each of those steps.
+    method : str or None
+        The method that took the last step. None if that was not recorded.
     """
 
     theta: Floats = field(repr=False)
@@ -91,13 +120,16 @@ class Result(_HasGap):
     status: Status
     n_iter: int
     history: tuple[Progress, ...] = field(repr=False)
+    method: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "theta", self.theta.copy())
-        self.theta.flags.writeable = False
+        if self.theta.flags.writeable or not self.theta.flags.owndata:
+            object.__setattr__(self, "theta", self.theta.copy())
+            self.theta.flags.writeable = False
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        self.__dict__.update(state)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        history = tuple(replace(record, C=state["C"]) for record in state["history"])
+        vars(self).update(state, history=history)
         self.__post_init__()  # Pickle forgets that an array was read-only.
 
     @property

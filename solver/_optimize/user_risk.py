@@ -23,6 +23,7 @@ Risk = Callable[[Floats], tuple[Number | SupportsArray, VectorLike]]
 
 # The answers kept for comparison: as many as there are planes, unless theta is long.
 _FEWEST_CUTS, _MOST_ENTRIES = 16, 2_000_000
+_USE_BOUNDS = "An infinite risk cannot stand for a constraint: constraints go in bounds."
 
 
 class UserRisk(Oracle):
@@ -77,10 +78,12 @@ class UserRisk(Oracle):
 
     def explain_stall(self, C: float, gap: float) -> str | None:
         if self._last_overflow == self._n_calls:
-            return "risk returned NaN or infinity even after stepping back towards the best point."
+            return f"risk returned NaN or infinity even after stepping back. {_USE_BOUNDS}"
+        if self._last_overflow:
+            return f"risk returned NaN or infinity in call {self._last_overflow}. {_USE_BOUNDS}"
         if self._epsilon > np.finfo(np.float64).eps:
             return "Compute the risk in float64, or raise tol."
-        return "Raise tol or C, or continue with theta0=result.theta."
+        return "Raise tol or C, or continue with theta0=result."
 
     def _overflow(self, theta: Floats) -> Cut:
         """The first point is the user's. Any other is ours, and the method steps back from it."""
@@ -124,6 +127,8 @@ class UserRisk(Oracle):
                 self._epsilon = max(self._epsilon, float(np.finfo(array.dtype).eps))
         value, slope = as_real(value.ravel(), value_name), as_real(slope, slope_name)
         if not self._n_cuts:
+            if value[0] == math.inf:
+                raise ValueError(f"{value_name} has infinity. {_USE_BOUNDS}")
             value, slope = as_vector(value, value_name), as_vector(slope, slope_name)
         return float(value[0]), slope.astype(np.float64)
 

@@ -490,7 +490,10 @@ class SampledCurvature:
         except np.linalg.LinAlgError:  # Overflow; an empty covariance leaves the regularizer.
             covariance = DiagonalCovariance(totals, features.width)
             covariance.finish()
-        return SampledHessian(layout, covariance, features.typical_values, totals, scale, are_tied)
+        shift = features.typical_values - (
+            0 if features.bias_shift is None else features.bias_shift
+        )
+        return SampledHessian(layout, covariance, shift, totals, scale, are_tied)
 
     def _new_covariance(self, totals: Floats) -> Covariance:
         if not self._is_rough:

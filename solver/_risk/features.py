@@ -1,7 +1,7 @@
 """The score's linear map and its transpose, behind one interface for every kind of storage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -94,7 +94,32 @@ def rmatvec_by_columns(
             sums[labels[row], width] += slope[row]
 
 
-# Products with a CSR matrix, with the conventions of `dense_kernels.py`.
+@kernel(reorder_sums=True)
+def add_moments(
+    X: Array, start: int, centre: Floats, weights: Floats, by_rows: bool, moments: Floats
+) -> None:
+    """See `Features.moments`. The order of the loops follows that of the memory."""
+    sums, squares, largest = moments[0], moments[1], moments[2]
+    if by_rows:
+        for i in range(len(weights)):
+            row, weight = np.uint64(start + i), weights[i]
+            for j in range(X.shape[1] if weight else 0):
+                value = X[row, j] - centre[j]
+                sums[j] += weight * value
+                squares[j] += weight * value * value
+                largest[j] = abs(value) if abs(value) > largest[j] else largest[j]
+        return
+    for j in range(X.shape[1]):
+        total = square = most = 0.0
+        for i in range(len(weights)):
+            value = X[np.uint64(start + i), j] - centre[j] if weights[i] else 0.0
+            total += weights[i] * value
+            square += weights[i] * value * value
+            most = abs(value) if abs(value) > most else most
+        sums[j], squares[j], largest[j] = total, square, most
+
+
+# Products with a CSR matrix, with the same conventions.
 #
 # An empty `centre` means that no column is centred. Only columns stored in every row can be.
 
@@ -142,6 +167,19 @@ def sparse_rmatvec(
             sums[label, bias] += factor
 
 
+@kernel()
+def add_sparse_moments(
+    data: Array, columns: Array, bounds: Array, centre: Floats, weights: Floats, moments: Floats
+) -> None:
+    for i in range(len(weights)):
+        for entry in range(np.uint64(bounds[i]), np.uint64(bounds[i + 1] if weights[i] else 0)):
+            j = np.uint64(columns[entry])
+            value = data[entry] - centre[j]
+            moments[0, j] += weights[i] * value
+            moments[1, j] += weights[i] * value * value
+            moments[2, j] = abs(value) if abs(value) > moments[2, j] else moments[2, j]
+
+
 _ENTRIES_PER_BLOCK = 2**17
 _SPARSE_WORK = 4  # An indexed entry costs about this many dense ones.
 
@@ -153,6 +191,10 @@ class Features(ABC):
     """
 
     is_sparse = False
+    is_in_memory = False
+    bias_shift: Floats | None = None
+    """Subtracted from every row, although `take` leaves it in so that sparse rows stay sparse.
+    Only a score with labels has it. It moves each label's bias by `-<bias_shift, weights>`."""
 
     def __init__(self, shape: tuple[int, int], labels: Codes | None, layout: Layout) -> None:
         self.n_rows, self.width = shape
@@ -178,6 +220,15 @@ class Features(ABC):
     def require_finite(self, names: Names | None) -> None:
         """Raise for the first NaN or infinity."""
 
+    def moments(self, weights: Floats | None, threads: Threads) -> Floats:
+        """Three rows of figures about the entries less `typical_values`, for each column: their
+        weighted sum, that of their squares, and their largest size among the rows with weight."""
+        raise NotImplementedError
+
+    def largest(self, weights: Floats | None, threads: Threads) -> Floats:
+        """A bound on the size of each centred column, among the rows with weight."""
+        return self.moments(weights, threads)[2] + abs(self.typical_values - self.centre)
+
     def subset(self, rows: Codes) -> "Features":
         labels = self.labels[rows].astype(np.intp) if self.layout.has_labels else None
         return in_memory(self.take(rows), labels, self.layout)
@@ -197,7 +248,15 @@ def in_memory(matrix: Matrix, labels: Codes | None, layout: Layout) -> Features:
     return (SparseFeatures if is_sparse(matrix) else DenseFeatures)(matrix, labels, layout)
 
 
+def joint_moments(pieces: Sequence[Floats]) -> Floats:
+    """The `moments` of all rows, from those of runs of rows."""
+    moments: Floats = np.sum(pieces, axis=0)
+    moments[2] = np.max([piece[2] for piece in pieces], axis=0)
+    return moments
+
+
 class _InMemory(Features):
+    is_in_memory = True
     _matrix: Matrix
 
     @abstractmethod
@@ -227,6 +286,21 @@ class _InMemory(Features):
         for other in others:
             total += other
         return self.layout.slope_from_blocks(total)
+
+    def moments(self, weights: Floats | None, threads: Threads) -> Floats:
+        each = read_only(np.ones(self.n_rows) if weights is None else weights)
+
+        def task(start: int, stop: int) -> Floats:
+            moments = np.zeros((3, self.width))
+            for rows, (*storage, _) in self._runs(start, stop):
+                if self.is_sparse:
+                    add_sparse_moments(*storage, self.typical_values, each[rows], moments)
+                else:
+                    by_rows = storage[0].flags.c_contiguous
+                    add_moments(*storage, self.typical_values, each[rows], by_rows, moments)
+            return moments
+
+        return joint_moments(threads.split(task, self.n_rows, self.n_entries))
 
     def _labels_of(self, rows: slice) -> NDArray[Any] | None:
         return self.labels[rows] if self.layout.has_labels else None
@@ -291,12 +365,7 @@ class SparseFeatures(_InMemory):
         full = np.flatnonzero(np.bincount(sample.indices, minlength=self.width) >= len(rows))
         if not len(full):
             return medians
-        if not self._matrix.has_canonical_format:
-            self._matrix = self._matrix.copy()
-            self._matrix.sum_duplicates()
-            self._arrays = [
-                read_only(getattr(self._matrix, name)) for name in ("data", "indices", "indptr")
-            ]
+        self._sum_duplicates()
         counts, columns = np.zeros(self.width, np.intp), self._matrix.indices
         step = max(_ENTRIES_PER_BLOCK, self.width)
         for start in range(0, len(columns), step):
@@ -304,6 +373,18 @@ class SparseFeatures(_InMemory):
         full = full[counts[full] == self.n_rows]
         medians[full] = np.sort(sample[:, full].toarray(), axis=0)[len(rows) // 2]
         return medians
+
+    def moments(self, weights: Floats | None, threads: Threads) -> Floats:
+        self._sum_duplicates()
+        return super().moments(weights, threads)
+
+    def _sum_duplicates(self) -> None:
+        if not self._matrix.has_canonical_format:
+            self._matrix = self._matrix.copy()
+            self._matrix.sum_duplicates()
+            self._arrays = [
+                read_only(getattr(self._matrix, name)) for name in ("data", "indices", "indptr")
+            ]
 
     def _runs(self, start: int, stop: int) -> Iterator[tuple[slice, tuple[Any, ...]]]:
         data, columns, bounds = self._arrays

@@ -8,12 +8,15 @@ import numpy as np
 
 from solver._base.arrays import Floats, read_only
 from solver._base.errors import Names, describe_column
+from solver._base.labels import Codes
 from solver._base.threads import Threads
 from solver._optimize.certificate import ROUNDING
-from solver._optimize.oracle import Curvature, Cut, Oracle, dot
+from solver._optimize.oracle import Curvature, Cut, Oracle, Plane, dot
 from solver._risk.curvature import SampledCurvature
+from solver._risk.duals import nearly_feasible
 from solver._risk.features import Features
 from solver._risk.pairs import PairSweep, Rows, typical_rows
+from solver._risk.standardized import Standardized, Standardizer
 
 _UNITS_OF_ROUNDING = 4 * sys.float_info.epsilon
 
@@ -62,19 +65,6 @@ def offset_error(rows: Rows) -> float:
     return _relative_error(rows) * terms
 
 
-def blame_column(
-    sizes: Floats, errors: Floats, C: float, gap: float, names: Names | None
-) -> str | None:
-    """The bound needs slopes that cancel to sqrt(2 C gap); a large column's are too noisy."""
-    if sizes.max() < 1e3 or 1e4 * errors.max() < math.sqrt(C) * math.sqrt(gap):
-        return None
-    column = int(sizes.argmax())
-    return (
-        f"In features, {describe_column(column, names)} has values of about "
-        f"{sizes[column]:.0e}, too large for this C. Standardize that column."
-    )
-
-
 def _relative_error(rows: Rows) -> float:
     """Errors of long sums grow like the root of their length."""
     return _UNITS_OF_ROUNDING * max(1.0, math.sqrt(len(rows)) / 50)
@@ -114,6 +104,8 @@ class RankingOracle(Oracle):
     """What every oracle of the SELE risk offers, in memory or on Dask. `scale` is the mean loss."""
 
     threads: Threads
+    standardizer: Standardizer | None = None
+    """If there is one, theta weighs the standardized columns."""
 
     def cut(self, theta: Floats) -> Cut:
         """The cut keeps a copy of `theta`, so the caller may go on changing its own."""
@@ -135,6 +127,14 @@ class RankingOracle(Oracle):
 
     def plain_cut(self, theta: Floats) -> Cut:
         """The cut as computed, with no allowance for rounding."""
+        raise NotImplementedError
+
+    def duals_at_ties(self) -> Floats:
+        """The dual variables when every pair is active: `up` in row 0, and `down` in row 1."""
+        raise NotImplementedError
+
+    def plane_of(self, duals: Floats) -> Plane | None:
+        """The plane of any dual variables, or None unless they are feasible to rounding."""
         raise NotImplementedError
 
     @property
@@ -170,6 +170,9 @@ class SeleOracle(RankingOracle):
     `curvature` replaces the one that would read rows of `features` again and again.
     """
 
+    columns: Codes | None = None
+    """For messages: the user's column behind each of the features', if they differ."""
+
     def __init__(
         self,
         features: Features,
@@ -180,6 +183,7 @@ class SeleOracle(RankingOracle):
     ) -> None:
         self.features, self.rows, self.threads, self._names = features, rows, threads, names
         self.scale = rows.mean_loss
+        self.standardizer = features.standardizer if isinstance(features, Standardized) else None
         self._typical = typical_rows(len(rows), rows.weights)
         features.centre_on(self._typical)
         self._scores = _LatestScores(features, rows.offset, threads)
@@ -218,6 +222,31 @@ class SeleOracle(RankingOracle):
             value = self.sweep(self._scores.at(theta), self._slope)[0] * self.rows.scale
         return self._raised(max(value, 0.0), theta) if math.isfinite(value) else math.inf
 
+    def duals_at(self, theta: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            if self.rows.offset is None and self._has_every_pair_active(theta):
+                return self.duals_at_ties()
+            duals = self.sweep.duals(self._scores.at(theta))
+            duals *= self.rows.scale
+        return duals
+
+    def duals_at_ties(self) -> Floats:
+        return self.rows.duals_at_ties()
+
+    def plane_of(self, duals: Floats) -> Plane | None:
+        """A score is at most `|offset| + <largest entries, |theta|>`, which turns the duals' defect
+        into a lower intercept and an error in each entry of the slope."""
+        with np.errstate(all="ignore"):
+            if (checked := nearly_feasible(duals, self.rows)) is None:
+                return None
+            duals, defect = checked
+            slope, intercept = duals[1] - duals[0], float(duals[1].sum()) - defect
+            if (offset := self.rows.offset) is not None:
+                counted = offset if self.rows.weights is None else offset[self.rows.weights > 0]
+                intercept += dot(slope, offset) - defect * np.abs(counted).max() - self.offset_error
+            slope, error = self.features.rmatvec(slope, self.threads), defect * self._largest
+        return Plane(slope, float(intercept), error, duals.view if self.keeps_duals else None)
+
     def typical_span(self, step: Floats) -> float:
         scores = np.empty(len(self._typical))
         self._typical_features.matvec(step, scores, self.threads)
@@ -243,7 +272,15 @@ class SeleOracle(RankingOracle):
     def explain_stall(self, C: float, gap: float) -> str | None:
         if self.offset_error > gap / 10:
             return "offset has values so large that their rounding errors fill the gap. Clip it."
-        return blame_column(self._column_sizes, self.slope_error, C, gap, self._names)
+        # The bound needs slopes that cancel to sqrt(2 C gap); a large column's are too noisy.
+        sizes = self._column_sizes
+        if sizes.max() < 1e3 or 1e4 * self.slope_error.max() < math.sqrt(C) * math.sqrt(gap):
+            return None
+        column = int(sizes.argmax() if self.columns is None else self.columns[sizes.argmax()])
+        return (
+            f"In features, {describe_column(column, self._names)} has values of about "
+            f"{sizes.max():.0e}, too large for this C. Pass standardize=True."
+        )
 
     def _has_every_pair_active(self, theta: Floats) -> bool:
         if not theta.any():
@@ -266,6 +303,12 @@ class SeleOracle(RankingOracle):
         slope = self.features.rmatvec(self._slope, self.threads)
         slope *= self.rows.scale
         return slope
+
+    @cached_property
+    def _largest(self) -> Floats:
+        """The largest size of what each entry of theta multiplies."""
+        largest = self.features.largest(self.rows.weights, self.threads)
+        return self.features.layout.spread(largest, 1.0)
 
     @cached_property
     def _typical_features(self) -> Features:

@@ -112,6 +112,15 @@ class Rows:
         self.slope_at_ties(slope)
         return not slope.any()
 
+    def duals_at_ties(self) -> Floats:
+        """Every pair is active there, so these are also the largest that each dual can be."""
+        masses = self.weighted_losses
+        of_part = masses.sum() if self.part is None else np.bincount(self.part, masses)[self.part]
+        duals = np.empty((2, len(self)))
+        duals[0] = masses * (self.part_weight * self.scale)
+        duals[1] = of_part * self.scale * (1.0 if self.weights is None else self.weights)
+        return duals
+
     def slope_at_ties(self, out: Floats) -> None:
         """Write the subgradient in tied scores, over `scale`. Equal losses give exact zeros."""
         # Measured from each part's least loss, so that no term exceeds the mean.
@@ -338,7 +347,26 @@ class PairSweep:
         if not len(self._lossy):
             slope.fill(0.0)
             return 0.0, 0.0
-        thresholds, by_row = self._thresholds, slope[: len(self._lossy)]
+        # The slopes sum to zero, so any origin will do; a typical score avoids cancellation.
+        origin = self._rank_all(scores, slope)
+        intercept, product = self._weigh(scores, origin, self._accumulate(), slope)
+        return intercept + product, intercept
+
+    def duals(self, scores: Floats) -> Floats:
+        """The row sums and the column sums of the active pairs' weights, over `rows.scale`."""
+        duals = np.zeros((2, len(scores)))
+        if len(self._lossy):
+            up, down = duals
+            self._rank_all(scores, down)
+            up[self._lossy] = self._lossy_weights * self._accumulate().take(self._lossy_ranks)
+            self._masses.take(self._ranks, out=down, mode="clip")  # Checking would copy.
+            if len(self._weights):
+                down *= self._weights
+        return duals
+
+    def _rank_all(self, scores: Floats, scratch: Floats) -> float:
+        """Rank the scores and the thresholds, and return a typical threshold."""
+        thresholds, by_row = self._thresholds, scratch[: len(self._lossy)]
         gather_thresholds(scores, self._lossy, by_row)
         thresholds[self._padding], thresholds[self._slots] = np.inf, by_row
         self._sort()
@@ -346,11 +374,7 @@ class PairSweep:
         index_thresholds(thresholds, self._starts, self._grids, self._table)
         self._rank(by_row, self._lossy_part, self._lossy_ranks)
         self._rank(scores, self._part, self._ranks)
-        # The slopes sum to zero, so any origin will do; a typical score avoids cancellation.
-        origin = thresholds[self._middle]
-        counts = self._accumulate()
-        intercept, product = self._weigh(scores, origin, counts, slope)
-        return intercept + product, intercept
+        return float(thresholds[self._middle])
 
     def _accumulate(self) -> Floats:
         """Fill the masses and return the counts, in memory that the ranking no longer needs."""

@@ -1,7 +1,7 @@
 """The data of one problem: as the user gave it, and checked."""
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -16,13 +16,23 @@ from solver._base.arrays import (
     as_weights,
 )
 from solver._base.errors import Names
-from solver._base.labels import Codes, encode_labels, warn_if_real_valued
-from solver._base.tables import Matrix, as_matrix, column_names
+from solver._base.labels import Codes, encode_labels, refuse_real_valued
+from solver._base.lazy import computed_together
+from solver._base.tables import Matrix, as_matrix, column_names, is_dask
 from solver._base.threads import Threads
 from solver._risk.features import in_memory
 from solver._risk.layout import Layout
 from solver._risk.oracle import RankingOracle, SeleOracle
 from solver._risk.pairs import Rows
+from solver._risk.standardized import standardized
+
+# An answer of this length takes 2 GiB.
+MOST_WEIGHTS = 2**28
+
+
+def require_flag(value: Any, name: str) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
 
 
 @dataclass(frozen=True)
@@ -37,11 +47,12 @@ class RiskArguments:
     random_state: Any = 0
     offset: Any = None
     shared_weights: Any = False
+    standardize: Any = False
 
     def __post_init__(self) -> None:
         as_seed(self.random_state)
-        if not isinstance(self.shared_weights, bool | np.bool_):
-            raise TypeError(f"shared_weights must be True or False, got {self.shared_weights!r}")
+        require_flag(self.shared_weights, "shared_weights")
+        require_flag(self.standardize, "standardize")
         if self.shared_weights and self.predictions is None:
             raise ValueError("shared_weights needs predictions, whose labels share the weights")
 
@@ -54,6 +65,7 @@ class Schema:
     names: Names | None
     labels: list[Any] | None
     has_offset: bool
+    is_standardized: bool = False
 
     @classmethod
     def of(
@@ -64,10 +76,16 @@ class Schema:
         labels: list[Any] | None,
     ) -> Self:
         if labels is not None:
-            warn_if_real_valued(labels, shape[0])
+            refuse_real_valued(labels, shape[0])
         n_labels = None if labels is None else len(labels)
         layout = Layout(shape[1], n_labels, bool(arguments.shared_weights))
-        return cls(layout, names, labels, arguments.offset is not None)
+        if layout.dimension > MOST_WEIGHTS:
+            each = "" if labels is None else f" for each of the {len(labels):,} predictions"
+            raise ValueError(
+                f"features has {shape[1]:,} columns{each}, so theta would have more than the "
+                f"limit of {MOST_WEIGHTS:,} entries. Use fewer columns or labels."
+            )
+        return cls(layout, names, labels, arguments.offset is not None, bool(arguments.standardize))
 
 
 class CheckedData(Protocol):
@@ -90,9 +108,13 @@ class Problem:
     offset: Floats | None
     label_codes: Codes | None
     part_codes: Codes | None
+    columns: Codes | None = None
+    """The user's column behind each of the matrix's, if they differ."""
 
     @classmethod
     def check(cls, arguments: RiskArguments) -> Self:
+        if any(map(is_dask, vars(arguments).values())):
+            arguments = replace(arguments, **computed_together(**vars(arguments)))
         features = arguments.features
         return cls.from_checked_matrix(as_matrix(features), column_names(features), arguments)
 
@@ -117,7 +139,11 @@ class Problem:
 
     def build_oracle(self, threads: Threads) -> SeleOracle:
         features = in_memory(self.matrix, self.label_codes, self.schema.layout)
-        return SeleOracle(features, self.rows(), threads, self.schema.names)
+        if self.schema.is_standardized:
+            features = standardized(features, self.weights, threads, self.schema.names)
+        oracle = SeleOracle(features, self.rows(), threads, self.schema.names)
+        oracle.columns = self.columns
+        return oracle
 
 
 def _assign_parts(parts: Any, random_state: Any, n_rows: int) -> Codes | None:

@@ -30,7 +30,7 @@ class Bundle:
     """A `Method` that carries its planes and its curvature from one C to the next."""
 
     def __init__(self, oracle: Oracle, regularizer: Regularizer, *, textbook: bool = False) -> None:
-        self._oracle, self._is_textbook = oracle, textbook
+        self._oracle, self._name = oracle, "textbook" if textbook else "bundle"
         self._model: Model
         self._quasi_newton: QuasiNewton
         if isinstance(regularizer, KinkedRegularizer):
@@ -66,7 +66,7 @@ class Bundle:
         start = certificate.best
         if not isinstance(start, CutPoint):
             start = yield start.theta
-        if self._is_textbook:
+        if self._name == "textbook":
             yield from textbook_points(self._model, certificate)
         yield from quasi_newton_points(self._quasi_newton, start, self._gaps)
         yield from damped_points(self._model, certificate)
@@ -87,13 +87,13 @@ class Bundle:
         point = CutPoint(cut, certificate.regularizer)
         if not math.isfinite(point.objective) or self._is_far_up_a_wall(point, certificate):
             point.objective = math.inf
-            return point, Step(None, None, len(planes))
-        planes.add(Plane(cut.slope, cut.intercept))
+            return point, Step(None, None, len(planes), self._name)
+        planes.add(self._oracle.plane(cut))
         best = point if point.objective < certificate.objective else certificate.best
         gap = min(best.magnitude, best.objective - certificate.plane_bound)
         plane = self._model.best_plane(best.magnitude, _INNER_TOLERANCE * max(gap, 0.0))
         self._latest_plane = plane
-        return point, Step(point, plane, len(planes))
+        return point, Step(point, plane, len(planes), self._name)
 
     def _is_far_up_a_wall(self, point: CutPoint, certificate: Certificate) -> bool:
         """Such a plane, as from an exponential, would drown the others in its rounding errors."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from solver._base.arrays import Floats
 from solver._optimize.bundle.qp import SimplexQp, orthogonalize
-from solver._optimize.oracle import Plane, dot, mix
+from solver._optimize.oracle import LazyDuals, Plane, dot, mix, mixed_duals
 from solver._optimize.regularizer import Face, KinkedRegularizer, Regularizer
 
 _FIRST_CAPACITY = 48
@@ -61,6 +61,7 @@ class Planes:
         index = self._count
         self._slopes[index], self._intercepts[index] = plane.slope, plane.intercept
         self._errors[index] = np.asarray(plane.slope_error).max()
+        self._duals.append(plane.duals)
         self._last_used[index] = self._clock
         self._count += 1
         self._place(index)
@@ -96,7 +97,8 @@ class Planes:
         weights = self.weights if weights is None else weights
         count = len(weights)
         intercept, error = weights @ self._intercepts[:count], weights @ self._errors[:count]
-        return Plane(mix(weights, self._slopes), float(intercept), float(error))
+        duals = mixed_duals(weights, self._duals)
+        return Plane(mix(weights, self._slopes), float(intercept), float(error), duals)
 
     def steepest(self, entries: NDArray[np.intp] | slice) -> Floats:
         """The largest size of some entries of the slope, among the planes."""
@@ -134,6 +136,7 @@ class Planes:
 
     def _allocate(self, capacity: int) -> None:
         self._count = self._rank = 0
+        self._duals: list[LazyDuals | None] = []
         self._slopes = np.empty((capacity, self._dimension))
         self._basis = np.empty((min(capacity, self._dimension + 1), self._dimension))
         self._intercepts, self._errors, self._heights = np.empty((3, capacity))
@@ -146,12 +149,17 @@ class Planes:
         if 2 * np.count_nonzero(weights) > capacity:
             capacity = min(2 * capacity, self._most)
         kept, dropped = np.split(np.lexsort((-self._last_used, -weights)), [2 * capacity // 3])
-        planes = [Plane(self._slopes[k], self._intercepts[k], self._errors[k]) for k in kept]
+        planes = [
+            Plane(self._slopes[k], self._intercepts[k], self._errors[k], self._duals[k])
+            for k in kept
+        ]
         if (lightest := weights[dropped].sum()) > 0:
             # With the sum of their weights, their mixture keeps the present bound.
             shares = np.zeros(self._count)
             shares[dropped] = weights[dropped] / lightest
-            planes.append(self.mixture(shares))
+            merged = self.mixture(shares)
+            # Computed now, or merges of merges would keep the point of every plane ever cut.
+            planes.append(merged._replace(duals=merged.duals and merged.duals().view))
             kept, weights[dropped[0]] = np.append(kept, dropped[0]), lightest
         last_used = self._last_used
         del self._basis
