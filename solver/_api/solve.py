@@ -385,15 +385,16 @@ class StartingPoints:
 
         def points() -> Iterator[Floats]:
             exact = self._closed_form(regularizer)
+            is_cold = True
             if exact is not origin:
                 if theta0 is not None:
                     yield regularizer.project(theta0)
-                # A resumed run has a better plane than the origin's.
-                if plane is None or certificate.objective > baseline:
+                # Beside a better start, the origin's plane is of no use, and would cost a step.
+                if is_cold := not certificate.objective < baseline:
                     yield origin
             if exact is not None:
                 yield exact
-            elif theta0 is None and self._may_sample:
+            elif is_cold and self._may_sample:
                 yield from self._optimum_of_sample(regularizer)
 
         return Start(points(), baseline, plane)
