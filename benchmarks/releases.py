@@ -15,6 +15,7 @@ from typing import Any
 from benchmarks.timing import measure, peak_bytes, settle
 
 ROOT = Path(__file__).parents[1]
+# Each release adds its commit here, and what it lets users save to tests/released/.
 RELEASES = {"0.1.0": "0b6a682", "0.2.0": "fbf73b5"}
 TODAY = "today"
 _held: dict[str, Any] = {}
@@ -26,9 +27,13 @@ def source_of(version: str) -> Path:
         return ROOT
     folder = ROOT / "results" / version
     if not folder.exists():
-        command = ["git", "-C", ROOT, "archive", "--format=zip", RELEASES[version], "solver"]
-        zipfile.ZipFile(io.BytesIO(subprocess.check_output(command))).extractall(folder)
+        unpack(version, folder)
     return folder
+
+
+def unpack(release: str, folder: Path) -> None:
+    command = ["git", "-C", ROOT, "archive", "--format=zip", RELEASES[release], "solver"]
+    zipfile.ZipFile(io.BytesIO(subprocess.check_output(command))).extractall(folder)
 
 
 def start(version: str) -> ProcessPoolExecutor:

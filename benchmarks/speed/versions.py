@@ -20,7 +20,7 @@ from benchmarks.speed.problems import LINEAR, build, gaussian
 
 _LATEST = max(RELEASES)
 # Shares of the l1 that switches every weight off, which leave about these shares of the weights.
-_L1_C, _L1_SHARES = 1e-2, {"a tenth": 0.1, "a quarter": 0.02}
+_L1_C, _L1_SHARES = 1e-2, {"a tenth": 0.1, "a quarter": 0.025}
 _IMPORTS = (
     "import numpy",
     "import solver",
