@@ -19,7 +19,7 @@ from solver._base.labels import encode_labels
 from solver._base.tables import as_names, is_dask
 from solver._base.threads import Threads
 from solver._distributed.features import ChunkedFeatures, ChunkedMatrix
-from solver._distributed.oracle import ChunkOracle, Parts, draw_rows, sample_size, warn_if_unlike
+from solver._distributed.oracle import ChunkOracle, Parts, draw_rows, sample_size, require_alike
 from solver._distributed.workers import (
     current_workers,
     cut_rows,
@@ -40,7 +40,7 @@ def hold_problem(arguments: RiskArguments, n_threads: int | None) -> CheckedData
     if not _is_by_chunks(arguments.parts):
         return DaskProblem(_check_here(matrix, arguments, blocks))
     parts = Parts(matrix, arguments, blocks)
-    warn_if_unlike(parts.profiles)
+    require_alike(parts.profiles)
     schema = Schema.of(arguments, matrix.shape, names_of(arguments.features), parts.labels)
     return PartedProblem(schema, matrix, parts)
 

@@ -1,8 +1,7 @@
 """`parts="chunks"`: each worker runs the whole oracle on its chunks, and the cuts are averaged."""
 
 import math
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.arrays import Floats, as_losses, as_vector, as_weights, caller_level
+from solver._base.arrays import Floats, as_losses, as_vector, as_weights
+from solver._base.errors import warn
 from solver._base.labels import Codes, encode_labels
 from solver._base.tables import Matrix
 from solver._base.threads import Threads
@@ -57,8 +57,8 @@ class Profile:
     mean_loss: float
     weight: float
     n_rows: int
-    loss_mean: float
-    loss_deviation: float
+    #: The losses' mean, standard deviation, least and largest.
+    loss_summary: tuple[float, float, float, float]
     label_counts: Codes
     checksum: int
 
@@ -145,13 +145,13 @@ def _profile(
     counted = slice(None) if weights is None else weights > 0
     values = losses[counted]
     unit = float(values.max()) or 1.0  # Squares of the losses themselves might overflow.
+    scaled = values / unit
     return Profile(
         checksum=checksum(losses, weights, offset, codes),
         mean_loss=Rows.of(losses, weights).mean_loss,
         weight=float(len(losses) if weights is None else weights.sum()),
         n_rows=len(values),
-        loss_mean=float((values / unit).mean()) * unit,
-        loss_deviation=float((values / unit).std()) * unit,
+        loss_summary=(scaled.mean() * unit, scaled.std() * unit, values.min(), values.max()),
         label_counts=(
             np.array([len(values)])
             if codes is None
@@ -164,47 +164,58 @@ _MOST_UNEVEN = 10
 # Chunks' means differ plainly if they hold this share of the variance, or, which finds rare
 # errors and labels, if their standard deviation is this share of the overall mean.
 _SHARE_OF_VARIANCE, _SHARE_OF_MEAN = 0.1, 0.5
+# Past this share of the variance, more of what there is to rank lies between chunks than in them.
+_MOST_EXPLAINED = 0.5
 
 
-def warn_if_unlike(profiles: list[Profile]) -> None:
-    if faults := list(_differences(profiles)):
-        warnings.warn(
-            f"With parts='chunks', chunks count equally and pairs never cross them, but "
-            f"{', and '.join(faults)}. Shuffle the rows into even chunks, or leave parts at 1.",
-            UserWarning,
-            stacklevel=caller_level(),
-        )
-
-
-def _differences(profiles: list[Profile]) -> Iterator[str]:
+def require_alike(profiles: list[Profile]) -> None:
+    """Refuse chunks that leave out the pairs that matter, and warn of ones that plainly differ."""
     sizes = np.array([profile.n_rows for profile in profiles])
     weights = [profile.weight for profile in profiles]
+    rule = "With parts='chunks', chunks count equally and pairs never cross them, but"
+    way_out = "Shuffle the rows into even chunks, or leave parts at 1."
+    faults = []
     if sizes.max() > _MOST_UNEVEN * sizes.min():
-        yield f"they are very uneven ({sizes.min():,} to {sizes.max():,} rows)"
+        faults.append(f"they are very uneven ({sizes.min():,} to {sizes.max():,} rows)")
     elif max(weights) > _MOST_UNEVEN * min(weights):
-        yield f"they are very uneven (sample_weight sums to {min(weights):g} to {max(weights):g})"
+        totals = f"{min(weights):g} to {max(weights):g}"
+        faults.append(f"they are very uneven (sample_weight sums to {totals})")
 
-    means = np.array([[profile.loss_mean] for profile in profiles])
-    deviations = np.array([[profile.loss_deviation] for profile in profiles])
-    unit = means.max() or 1.0
-    if _means_differ(sizes, means / unit, (deviations / unit) ** 2):
-        yield f"rows look sorted by loss (chunk means from {means.min():.3g} to {means.max():.3g})"
+    means, deviations, least, most = np.array([profile.loss_summary for profile in profiles]).T
+    unit, ranges = most.max() or 1.0, np.lexsort((most, least))
+    explained, is_plain = _spread(sizes, means[:, None] / unit, (deviations[:, None] / unit) ** 2)
+    span = f"(chunk means from {means.min():.3g} to {means.max():.3g})"
+    is_sorted = (most[ranges[:-1]] <= least[ranges[1:]]).all()
+    if is_plain and (is_sorted or explained[0] > _MOST_EXPLAINED):
+        raise ValueError(f"{rule} the rows are sorted or partitioned by loss {span}. {way_out}")
+    if is_plain:
+        faults.append(f"their losses differ {span}")
 
     shares = np.array([profile.label_counts for profile in profiles]) / sizes[:, None]
-    if _means_differ(sizes, shares, shares * (1 - shares)):
-        yield "rows look sorted by prediction"
+    explained, is_plain = _spread(sizes, shares, shares * (1 - shares))
+    # The square of Cramer's V is 1 where each chunk has its own labels, however many.
+    overall = sizes @ shares / sizes.sum()
+    association = explained @ (1 - overall) / max(1, min(shares.shape) - 1)
+    if is_plain and max(explained.max(), association) > _MOST_EXPLAINED:
+        raise ValueError(f"{rule} the rows are sorted or partitioned by prediction. {way_out}")
+    if is_plain:
+        faults.append("their shares of the predictions differ")
+    if faults:
+        warn(f"{rule} {', and '.join(faults)}. {way_out}")
 
 
-def _means_differ(sizes: NDArray[np.intp], means: Floats, variances: Floats) -> bool:
-    """Whether in any column the chunks' means differ both by much and by more than chance."""
+def _spread(sizes: NDArray[np.intp], means: Floats, variances: Floats) -> tuple[Floats, bool]:
+    """The share of each column's variance that lies between chunks, and whether the chunks' means
+    differ both by much and by more than chance in any."""
     shares = sizes / sizes.sum()
     mean = shares @ means
     between = shares @ (means - mean) ** 2
-    total = between + shares @ variances + (1e-9 * mean) ** 2  # Equal values differ by rounding.
-    # For shuffled rows, n between / total is about chi-squared, with a mean of chunks - 1.
-    is_no_chance = sizes.sum() * between > (2 * len(sizes) + 30) * total
-    is_large = (between > _SHARE_OF_VARIANCE * total) | (between > (_SHARE_OF_MEAN * mean) ** 2)
-    return bool((is_no_chance & is_large).any())
+    # Equal values differ by rounding.
+    explained = between / (between + shares @ variances + (1e-9 * mean) ** 2 + 1e-300)
+    # For shuffled rows, n times that share is about chi-squared, with a mean of chunks - 1.
+    is_no_chance = (sizes.sum() * explained > 2 * len(sizes) + 30) | (explained > 0.99)
+    is_large = (explained > _SHARE_OF_VARIANCE) | (between > (_SHARE_OF_MEAN * mean) ** 2)
+    return explained, bool((is_no_chance & is_large).any())
 
 
 class ChunkOracle(RankingOracle):
@@ -224,7 +235,7 @@ class ChunkOracle(RankingOracle):
 
     @cached_property
     def floor(self) -> float:
-        is_flat = not any(profile.loss_deviation for profile in self._parts.profiles)
+        is_flat = all(p.loss_summary[2] == p.loss_summary[3] for p in self._parts.profiles)
         return self.scale if is_flat else 0.0
 
     def plain_cut(self, theta: Floats) -> Cut:

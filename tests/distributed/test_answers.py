@@ -172,7 +172,7 @@ def test_a_chunk_without_weight_is_no_part(check):
 def test_a_chunk_without_losses_is_still_a_part():
     eager = problem()
     eager["losses"][:200] = 0
-    with pytest.warns(UserWarning, match="sorted by loss"):
+    with pytest.warns(UserWarning, match="losses differ"):
         found = solve(**all_chunked(eager), parts="chunks", **TIGHT)
     assert_same_answer(found, solve(**eager, parts=chunk_labels(EVEN), **TIGHT))
 

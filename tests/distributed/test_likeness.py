@@ -1,4 +1,4 @@
-"""`parts="chunks"` warns about chunks that are plainly not alike, and about no others."""
+"""`parts="chunks"` refuses sorted rows, warns of chunks that are plainly not alike, and no more."""
 
 import warnings
 
@@ -34,15 +34,41 @@ def complaints(sizes=QUARTERS, **vectors):
 
 
 @pytest.mark.parametrize("kind", LOSSES)
-def test_rows_sorted_by_loss(kind):
-    assert "sorted by loss" in complaints(losses=np.sort(LOSSES[kind](np.random.default_rng(0))))
+@pytest.mark.parametrize("sizes", [QUARTERS, (4000, 4000), (200,) * 40])
+def test_rows_sorted_by_loss_are_refused(kind, sizes):
+    losses = np.sort(LOSSES[kind](np.random.default_rng(0)))
+    for ordered in (losses, losses[::-1], np.roll(losses, sizes[0])):
+        with pytest.raises(ValueError, match=r"sorted or partitioned by loss .* leave parts at 1"):
+            complaints(sizes, losses=ordered)
 
 
-@pytest.mark.parametrize("kind", LABELS)
-def test_rows_sorted_by_prediction(kind):
-    message = complaints(predictions=np.sort(LABELS[kind](np.random.default_rng(0))))
-    assert "sorted by prediction" in message
-    assert "sorted by loss" not in message
+def test_rows_nearly_sorted_by_loss_are_refused():
+    errors = (np.arange(N_ROWS) >= 6000) ^ (np.random.default_rng(0).random(N_ROWS) < 0.02)
+    with pytest.raises(ValueError, match="sorted or partitioned by loss"):
+        complaints(losses=errors)
+
+
+def test_a_few_rows_with_nothing_to_rank_in_any_chunk_are_refused():
+    arguments = {"features": np.eye(4), "losses": np.array([0, 0, 1, 1])}
+    with pytest.raises(ValueError, match="sorted or partitioned by loss"):
+        solve(**all_chunked(arguments, (2, 2)), C=1.0, parts="chunks")
+
+
+@pytest.mark.parametrize("kind", ["two", "many"])
+def test_rows_partitioned_by_prediction_are_refused(kind):
+    labels = LABELS[kind](np.random.default_rng(0))
+    for ordered in (np.sort(labels), labels[np.argsort(labels % 4)]):
+        with pytest.raises(ValueError, match="sorted or partitioned by prediction"):
+            complaints(predictions=ordered)
+
+
+def test_chunks_that_differ_but_overlap_get_a_warning():
+    rng = np.random.default_rng(0)
+    errors = rng.random(N_ROWS) < np.repeat([0.05, 0.1, 0.3, 0.5], QUARTERS)
+    assert "their losses differ" in complaints(losses=errors)
+    message = complaints(predictions=np.sort(LABELS["a rare one"](rng)))
+    assert "shares of the predictions differ" in message
+    assert "losses differ" not in message
 
 
 def test_very_uneven_rows_or_weights():
@@ -65,7 +91,7 @@ def test_a_slight_drift_gets_no_warning():
 
 
 def test_the_warning_points_at_the_caller_and_spares_the_default_mode():
-    losses = np.linspace(0, 1, N_ROWS)
+    losses = np.random.default_rng(0).random(N_ROWS)
     arguments = all_chunked({"features": losses[:, None], "losses": losses}, (7900, 100))
     assert solve(**arguments, C=1.0).converged
     with pytest.warns(UserWarning, match="chunks count equally") as caught:
