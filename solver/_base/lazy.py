@@ -28,49 +28,57 @@ def computed_together(**arguments: Any) -> dict[str, Any]:
     lazy = {name: value for name, value in arguments.items() if is_dask(value)}
     if not lazy:
         return arguments
-    from dask.array import optimize
-    from dask.base import get_scheduler
-
-    graph, collections = joint_graph(arguments)
-    keys = [collection.__dask_keys__() for collection in collections.values()]
-    get = get_scheduler(collections=list(lazy.values())[:1])
-    for (name, collection), chunks in zip(
-        collections.items(), get(optimize(graph, keys), keys), strict=True
-    ):
-        join, extra = collection.__dask_postcompute__()
+    for name, chunks in computed_chunks(arguments).items():
+        join, extra = lazy[name].__dask_postcompute__()
         arguments[name] = join(chunks, *extra)
     require_same_order({name: arguments[name] for name in lazy})
     return arguments
 
 
+def computed_chunks(arguments: dict[str, Any], **options: Any) -> dict[str, Any]:
+    """The chunks of Dask's arguments, nested like their keys. `options` go to the scheduler."""
+    from dask.array import optimize
+    from dask.base import get_scheduler
+
+    graph, keys = joint_graph(arguments)
+    get, wanted = get_scheduler(collections=[arguments[next(iter(keys))]]), list(keys.values())
+    return dict(zip(keys, get(optimize(graph, wanted), wanted, **options), strict=True))
+
+
 def joint_graph(arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Return one graph for the per-row arguments that are Dask's, and those, to give the keys."""
+    """Given all per-row arguments, return one graph for Dask's, and the keys of their chunks."""
     from dask.highlevelgraph import HighLevelGraph
 
-    collections = {name: value for name, value in arguments.items() if is_dask(value)}
-    graphs = {name: collection.__dask_graph__() for name, collection in collections.items()}
-    plans = {name: _reorderings(graph, collections[name]) for name, graph in graphs.items()}
-    for name, value in arguments.items():
-        if name not in plans and isinstance(value, Sized) and not isinstance(value, str):
-            plans[name] = set()
-    moved = max(plans, key=lambda name: len(plans[name]))
-    for name, plan in plans.items():
-        if plan != plans[moved]:
+    lazy = {name: value for name, value in arguments.items() if is_dask(value)}
+    graphs = {name: collection.__dask_graph__() for name, collection in lazy.items()}
+    reorderings = {
+        name: _reorderings(graphs[name], value) if name in lazy else set()
+        for name, value in arguments.items()
+        if name in lazy or (isinstance(value, Sized) and not isinstance(value, str))
+    }
+    moved = max(reorderings, key=lambda name: len(reorderings[name]))
+    for name, steps in reorderings.items():
+        if steps != reorderings[moved]:
             raise ValueError(
                 f"{moved} comes from a Dask merge, shuffle or sort, after which its rows need not "
                 f"be in the order of {name}. {_WAY_OUT}"
             )
-    layers = []
     for name, graph in graphs.items():
-        if plans[name]:
+        if reorderings[name]:
             graph = _with_ordered_shuffles(dict(graph))
-        elif is_table(collections[name]):
-            collections[name] = collections[name].simplify()  # Reads only the columns in use.
-            graph = collections[name].__dask_graph__()
+        elif is_table(lazy[name]):
+            lazy[name] = lazy[name].simplify()  # So that only the columns in use are read.
+            graph = lazy[name].__dask_graph__()
         if not isinstance(graph, HighLevelGraph):
-            graph = HighLevelGraph.from_collections(f"table-{id(graph)}", graph)
-        layers.append(graph)
-    return HighLevelGraph.merge(*layers), collections
+            graph = HighLevelGraph.from_collections(layer_of(lazy[name].__dask_keys__()), graph)
+        graphs[name] = graph
+    keys = {name: collection.__dask_keys__() for name, collection in lazy.items()}
+    return HighLevelGraph.merge(*graphs.values()), keys
+
+
+def layer_of(keys: Any) -> Any:
+    """The name of the layer of a joint graph that ends in these keys."""
+    return layer_of(keys[0]) if isinstance(keys, list | tuple) else keys
 
 
 def require_same_order(chunks: dict[str, Any]) -> None:

@@ -5,10 +5,8 @@ import math
 import uuid
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
@@ -16,14 +14,14 @@ from dask.highlevelgraph import HighLevelGraph
 from solver._base.arrays import Floats, as_column
 from solver._base.errors import Names, RowError, renumbered
 from solver._base.labels import encode_labels
+from solver._base.lazy import is_table, joint_graph, layer_of, require_same_order
 from solver._base.tables import as_names, is_dask
 from solver._base.threads import Threads
 from solver._distributed.features import ChunkedFeatures, ChunkedMatrix
-from solver._distributed.oracle import ChunkOracle, Parts, draw_rows, sample_size, require_alike
+from solver._distributed.oracle import ChunkOracle, Parts, draw_rows, require_alike, sample_size
 from solver._distributed.workers import (
     current_workers,
     cut_rows,
-    is_table,
     join_columns,
     join_rows,
     overlaps,
@@ -32,6 +30,7 @@ from solver._risk.oracle import SeleOracle
 from solver._risk.problem import CheckedData, Problem, RiskArguments, Schema
 
 MOST_REFERENCE_ENTRIES = 10_000_000
+_PER_ROW = ("features", "losses", "predictions", "sample_weight", "parts", "offset")
 
 
 def hold_problem(arguments: RiskArguments, n_threads: int | None) -> CheckedData:
@@ -83,10 +82,17 @@ def download_problem(arguments: RiskArguments) -> Problem:
     _require_small(shape_of(arguments.features))  # At once, if Dask knows the shape.
     matrix, blocks = _hold(arguments, None)
     _require_small(matrix.shape)
-    if _is_by_chunks(arguments.parts):
-        parts = np.repeat(np.arange(len(matrix.handles)), np.diff(matrix.bounds))
-        arguments = dataclasses.replace(arguments, parts=parts)
     return dataclasses.replace(_check_here(matrix, arguments, blocks), matrix=matrix.download())
+
+
+def persist_problem(arguments: RiskArguments) -> Problem:
+    """Return the vectors in memory, and as the matrix a Dask array of computed, whole rows."""
+    matrix, blocks = _hold(arguments, None)
+    name = f"sele_features-{uuid.uuid4().hex}"
+    graph = {(name, k, 0): handle for k, handle in enumerate(matrix.handles)}
+    chunks = tuple(np.diff(matrix.bounds).tolist()), matrix.shape[1:]
+    array = da.Array(graph, name, chunks, meta=np.empty((0, 0)))
+    return dataclasses.replace(_check_here(matrix, arguments, blocks), matrix=array)
 
 
 def _hold(arguments: RiskArguments, n_threads: int | None) -> tuple[ChunkedMatrix, dict[str, Any]]:
@@ -94,16 +100,32 @@ def _hold(arguments: RiskArguments, n_threads: int | None) -> tuple[ChunkedMatri
     parts = arguments.parts
     if isinstance(parts, str) and not _is_by_chunks(parts):
         raise ValueError(f"parts must be a number, one label per row or 'chunks', got {parts!r}")
-    lazy = {name: value for name, value in vars(arguments).items() if is_dask(value)}
-    for name, value in lazy.items():
-        check_collection(value, name)
-    workers = current_workers(lazy["features"], n_threads)
-    blocks = workers.hold(lazy)
+    per_row = {name: getattr(arguments, name) for name in _PER_ROW}
+    for name, value in per_row.items():
+        if is_dask(value):
+            check_collection(value, name)
+    workers = current_workers(arguments.features, n_threads)
+    blocks = workers.hold(per_row)
+    tables = {name: held for name, held in blocks.items() if is_table(per_row[name])}
+    if len(tables) > 1:
+        calls = zip(*tables.values(), strict=False)
+        for fault in workers.gather(
+            workers.map(_compare_order, ((*c, list(tables)) for c in calls))
+        ):
+            if fault is not None:
+                raise fault
     return ChunkedMatrix(workers, blocks.pop("features")), blocks
+
+
+def _compare_order(*chunks_and_names: Any) -> None:
+    *chunks, names = chunks_and_names
+    require_same_order(dict(zip(names, chunks, strict=True)))
 
 
 def _check_here(matrix: ChunkedMatrix, arguments: RiskArguments, blocks: dict[str, Any]) -> Problem:
     fetched = {name: matrix.fetch(held, name) for name, held in blocks.items()}
+    if _is_by_chunks(arguments.parts):
+        fetched["parts"] = np.repeat(np.arange(len(matrix.handles)), np.diff(matrix.bounds))
     names = names_of(arguments.features)
     return Problem.from_checked_matrix(matrix, names, dataclasses.replace(arguments, **fetched))
 
@@ -149,56 +171,87 @@ def names_of(features: Any) -> Names | None:
 
 def lazy_scores(score: Callable[..., Floats], features: Any, vectors: dict[str, Any]) -> Any:
     """Return a Dask array that applies `score(features, **vectors)` to each chunk of rows."""
-    chunks, sizes = _delayed_rows(features)
-    beside: list[dict[str, Any]] = [{} for _ in chunks]
-    for name, vector in vectors.items():
-        if vector is not None:
-            blocks, sizes = _cut_to_match(chunks, sizes, vector, name)
-            for arguments, block in zip(beside, blocks, strict=True):
-                arguments[name] = block
+    arguments = {"features": features} | {k: v for k, v in vectors.items() if v is not None}
+    for name, value in arguments.items():
+        if is_dask(value):
+            check_collection(value, name)
+    graph = _RowGraph(arguments)
+    chunks, sizes = graph.rows("features")
+    columns = [chunks]
+    for name in list(arguments)[1:]:
+        if not is_dask(arguments[name]):
+            sizes = graph.measured(chunks, sizes)
+            column = _as_column(arguments[name], name, sum(sizes))
+            columns.append(np.split(column, np.cumsum(sizes)[:-1]))
+            continue
+        blocks, own = graph.rows(name)
+        # Like Dask, pair chunks of unknown size up; each task checks its own.
+        if len(own) != len(sizes) or (own != sizes and not math.isnan(sum(own + sizes))):
+            sizes, own = graph.measured(chunks, sizes), graph.measured(blocks, own)
+            if sum(own) != sum(sizes):
+                raise ValueError(f"{name} has {sum(own)} rows, but {sum(sizes)} are expected")
+            blocks = [
+                (join_rows, *((cut_rows, blocks[k], *run) for k, *run in pieces))
+                if pieces
+                else None
+                for pieces in overlaps(own, sizes)
+            ]
+        columns.append(blocks)
     first_rows = np.cumsum([0, *sizes]).tolist()
-    task = dask.delayed(partial(_score_chunk, score), pure=False)
-    pieces = [task(k, first_rows[k], chunks[k], **beside[k]) for k in range(len(chunks))]
-    # `da.concatenate` would drop empty chunks, and the scores would no longer line up with rows.
-    name = f"sele_uncertainty-{uuid.uuid4().hex}"
-    layer = {(name, k): piece.key for k, piece in enumerate(pieces)}
-    graph = HighLevelGraph.from_collections(name, layer, dependencies=pieces)
-    return da.Array(graph, name, (tuple(sizes),), meta=np.empty(0))
+    tasks = [
+        (partial(_score_chunk, score, list(arguments), k, first_rows[k]), *row)
+        for k, row in enumerate(zip(*columns, strict=True))
+    ]
+    return graph.array("sele_uncertainty", tasks, sizes)
+
+
+class _RowGraph:
+    """The joint graph of some arguments, on which tasks for chunks of whole rows are built."""
+
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        self._arguments = arguments
+        self._graph, self._keys = joint_graph(arguments)
+
+    def rows(self, name: str) -> tuple[list[Any], Sizes]:
+        """A key or a task for each chunk of an argument's rows, and their sizes."""
+        keys, collection = self._keys[name], self._arguments[name]
+        if is_table(collection):
+            return keys, [math.nan] * len(keys)
+        if collection.ndim == 2:
+            keys = [row[0] if len(row) == 1 else (join_columns, *row) for row in keys]
+        return keys, list(collection.chunks[0])
+
+    def measured(self, chunks: list[Any], sizes: Sizes) -> Sizes:
+        if not math.isnan(sum(sizes)):
+            return sizes
+        counts = self.array("sele_rows", [(_n_rows, chunk) for chunk in chunks], [1] * len(chunks))
+        return list(map(int, counts.compute()))
+
+    def array(self, label: str, tasks: list[Any], sizes: Sizes) -> Any:
+        """`da.concatenate` would drop empty chunks, and scores would not line up with rows."""
+        name = f"{label}-{uuid.uuid4().hex}"
+        layers = self._graph.layers | {name: {(name, k): task for k, task in enumerate(tasks)}}
+        needs = self._graph.dependencies | {name: set(map(layer_of, self._keys.values()))}
+        return da.Array(HighLevelGraph(layers, needs), name, (tuple(sizes),), meta=np.empty(0))
 
 
 def _score_chunk(
-    score: Callable[..., Floats], index: int, first_row: float, chunk: Any, **vectors: Any
+    score: Callable[..., Floats], names: list[str], index: int, first_row: float, *chunks: Any
 ) -> Floats:
-    if chunk.shape[0] == 0:
+    if chunks[0].shape[0] == 0:
         return np.empty(0)
+    arguments = dict(zip(names, chunks, strict=True))
+    require_same_order(arguments)
     try:
-        return score(chunk, **vectors)
+        return score(**arguments)
     except RowError as error:
         if math.isnan(first_row):
             raise renumbered(error, 0, f" of chunk {index}") from None
         raise renumbered(error, int(first_row)) from None
 
 
-def _cut_to_match(
-    chunks: list[Any], sizes: Sizes, vector: Any, name: str
-) -> tuple[list[Any], Sizes]:
-    """Return the vector's rows for each chunk, and the sizes, which it may have had to measure."""
-    if not is_dask(vector):
-        sizes = _measured(chunks, sizes)
-        column = _as_column(vector, name, sum(sizes))
-        return [column[start:stop] for start, stop in pairwise(np.cumsum([0, *sizes]))], sizes
-    check_collection(vector, name)
-    blocks, own_sizes = _delayed_rows(vector)
-    if len(blocks) == len(chunks) and (own_sizes == sizes or math.isnan(sum(own_sizes + sizes))):
-        return blocks, sizes  # Like Dask, pair chunks of unknown size up; each task checks its own.
-    sizes, own_sizes = _measured(chunks, sizes), _measured(blocks, own_sizes)
-    if sum(own_sizes) != sum(sizes):
-        raise ValueError(f"{name} has {sum(own_sizes)} rows, but {sum(sizes)} are expected")
-    cut, join = dask.delayed(cut_rows), dask.delayed(join_rows)
-    return [
-        join(*(cut(blocks[k], start, stop) for k, start, stop in pieces)) if pieces else None
-        for pieces in overlaps(own_sizes, sizes)
-    ], sizes
+def _n_rows(chunk: Any) -> Any:
+    return np.array(chunk.shape[:1])
 
 
 def _as_column(values: Any, name: str, n_rows: int) -> Any:
@@ -206,18 +259,3 @@ def _as_column(values: Any, name: str, n_rows: int) -> Any:
         return as_column(values, name, n_rows)
     labels, codes = encode_labels(values, name, n_rows)
     return np.fromiter(labels, dtype=object)[codes]
-
-
-def _delayed_rows(collection: Any) -> tuple[list[Any], Sizes]:
-    if is_table(collection):
-        return collection.to_delayed(), [math.nan] * collection.npartitions
-    # Fusing each input on its own would run the steps that they share twice.
-    rows = collection.to_delayed(optimize_graph=False).reshape(collection.numblocks[0], -1)
-    chunks = [row[0] if len(row) == 1 else dask.delayed(join_columns)(*row) for row in rows]
-    return chunks, list(collection.chunks[0])
-
-
-def _measured(chunks: list[Any], sizes: Sizes) -> Sizes:
-    if not math.isnan(sum(sizes)):
-        return sizes
-    return list(dask.compute(*(chunk.shape[0] for chunk in chunks)))

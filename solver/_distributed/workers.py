@@ -16,6 +16,7 @@ import dask.base
 import numpy as np
 from dask.utils import parse_bytes
 
+from solver._base.lazy import computed_chunks
 from solver._base.tables import is_sparse
 from solver._base.threads import Threads
 
@@ -81,16 +82,8 @@ class Workers(ABC):
         """Wait for the values, and bring them here."""
 
     @abstractmethod
-    def _handles(self, persisted: Any) -> Any:
-        """The handles of a persisted collection, nested like its keys."""
-
-    def hold(self, collections: dict[str, Any]) -> dict[str, Any]:
-        """Compute collections together, so that shared steps run once, and keep their chunks."""
-        held: dict[str, Any] = {}
-        for are_tables in (False, True):  # Dask cannot optimize arrays and tables as one graph.
-            kind = {k: c for k, c in collections.items() if is_table(c) == are_tables}
-            held.update(zip(kind, dask.persist(*kind.values()), strict=True))
-        return {name: self._handles(persisted) for name, persisted in held.items()}
+    def hold(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Compute the per-row arguments that are Dask's, and return the handles of their chunks."""
 
     def add_up(self, handles: list[Handle]) -> Any:
         """Sum arrays in a tree, so that few arrive here. The fixed order makes it reproducible."""
@@ -98,11 +91,6 @@ class Workers(ABC):
             groups = [handles[first : first + _FAN_IN] for first in range(0, len(handles), _FAN_IN)]
             handles = self.map(_total, map(tuple, groups))
         return _total(*self.gather(handles))
-
-
-def is_table(collection: Any) -> bool:
-    """Whether this is a Dask DataFrame or Series, whose module would load pandas."""
-    return hasattr(type(collection), "divisions") and getattr(collection, "ndim", 0) > 0
 
 
 def current_workers(collection: Any, n_threads: int | None) -> Workers:
@@ -130,8 +118,8 @@ class ThisProcess(Workers):
     def gather(self, handles: list[Handle]) -> list[Any]:
         return handles
 
-    def _handles(self, persisted: Any) -> Any:
-        return dask.get(persisted.__dask_graph__(), persisted.__dask_keys__())
+    def hold(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return computed_chunks(arguments)
 
 
 class Cluster(Workers):
@@ -159,8 +147,8 @@ class Cluster(Workers):
     def __reduce__(self) -> Any:
         raise TypeError("features held by a Dask cluster cannot be pickled or copied")
 
-    def _handles(self, persisted: Any) -> Any:
-        return self._client.get(persisted.__dask_graph__(), persisted.__dask_keys__(), sync=False)
+    def hold(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return computed_chunks(arguments, sync=False)
 
     def _batches(self, calls: Iterable[Call]) -> Iterator[list[Call]]:
         batch: list[Call] = []

@@ -124,7 +124,7 @@ def _from_dask(features: Any, vectors: dict[str, Any]) -> tuple[Any, dict[str, A
     """Return a computed array whose chunks hold known numbers of whole rows, and plain vectors."""
     import dask
 
-    from solver._distributed.workers import is_table
+    from solver._base.lazy import is_table
 
     lazy = {name: v for name, v in {"features": features, **vectors}.items() if is_dask(v)}
     held: dict[str, Any] = {}

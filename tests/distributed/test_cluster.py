@@ -29,6 +29,13 @@ from tests.distributed.helpers import (
     problem,
     unknown_sizes,
 )
+from tests.distributed.row_order import (
+    COLUMNS,
+    STEPS,
+    TABLE,
+    assert_right_risk,
+    write_files,
+)
 
 SETTINGS = {"C": 0.1, "tol": 1e-5}
 both_modes = pytest.mark.parametrize("parts", [1, "chunks"])
@@ -88,6 +95,17 @@ def test_every_way_of_chunking(parts):
     assert_same_risk(lazy, eager, parts)
     table = dd.from_pandas(pd.DataFrame(eager["features"]), 3)
     assert_same_risk({**eager, "features": table}, eager, parts)
+
+
+@pytest.mark.parametrize("step", ["nothing", "merge", "sort"])
+def test_rows_from_files_stay_together(step, tmp_path):
+    table = STEPS[step](dd.read_parquet(write_files(tmp_path)))
+    assert_right_risk(table[COLUMNS], table.loss)
+
+
+def test_arrays_of_a_merge_stay_together():
+    table = STEPS["merge"](dd.from_pandas(TABLE, 4))
+    assert_right_risk(table[COLUMNS].values, table.loss.values)
 
 
 @both_modes
