@@ -270,8 +270,8 @@ def guards():
 
 def ask_guard(guard, name):
     inputs, truth = logged(name, 100, seed=2)
-    with warnings.catch_warnings(action="ignore"):  # The audit has no groups.
-        audit = guard.audit(**inputs, **truth)
+    groups = np.arange(100) if "groups" in GUARDS[name][3] else None
+    audit = guard.audit(**inputs, **truth, groups=groups)
     figures = "target value n_rows mean_loss coverage baseline_coverage labels_needed notes rule"
     return ask_decision(guard.decide(**inputs)) | {
         "rule": guard.rule.to_dict(),
