@@ -237,7 +237,9 @@ def series_of(frame: Any, name: str) -> list[Any]:
 def _from_library(values: Any, name: str) -> NDArray[Any]:
     """Read a series of pandas, polars or Arrow, avoiding the conversions that lose values."""
     if hasattr(type(values), "columns"):
-        return np.column_stack([_from_library(each, name) for each in series_of(values, name)])
+        if len(columns := series_of(values, name)) == 1:
+            return _from_library(columns[0], name)[:, None]
+        return np.asarray(values)
     if hasattr(getattr(values, "dtype", None), "pyarrow_dtype"):
         values = values.array.__arrow_array__() if hasattr(values, "array") else values
     if hasattr(values, "to_pylist"):

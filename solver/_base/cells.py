@@ -29,7 +29,7 @@ def meaning_of(label: Any) -> Any:
     if isinstance(label, datetime.datetime) and label.tzinfo:
         label = label.astimezone(datetime.UTC).replace(tzinfo=None)
     if isinstance(label, datetime.date | np.datetime64):
-        return np.datetime64(label, "us")
+        return np.array(label, "datetime64[us]")[()]
     if isinstance(label, datetime.timedelta | np.timedelta64):
         return str(np.timedelta64(label, "us"))
     if isinstance(label, REAL_TYPES):
@@ -74,7 +74,6 @@ def as_float(cell: Any) -> float:
     cell = cell.start_time if kind == "Period" else cell.mid if kind == "Interval" else cell
     if isinstance(cell, str | bytes):
         cell = meaning_of(cell)
-        return float(cell) if isinstance(cell, int | float) else math.nan
     if isinstance(cell, datetime.time):
         cell = datetime.datetime.combine(datetime.date(1970, 1, 1), cell)
     if isinstance(cell, datetime.timedelta):

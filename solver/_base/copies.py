@@ -28,7 +28,7 @@ Keys = NDArray[np.uint64]
 #: and needs more copies to notice them.
 FALSE_HITS = 1 / 8
 # Copies must exceed chance by this many standard errors to be refused, or to be left out.
-_SIGMAS_TO_REFUSE, _SIGMAS_TO_LEAVE_OUT = 4.5, 2.0
+_SIGMAS_TO_REFUSE, _SIGMAS_TO_LEAVE_OUT = 4.0, 2.0
 # Fewer copies than this share of the new rows hardly move the risk that a rule is tested on.
 _HARMLESS_SHARE = 0.02
 # A key takes the coarsest grid, in spreads of a column, and then the fewest columns, that add at
@@ -63,7 +63,7 @@ class SeenRows:
 
     @classmethod
     def of(cls, rows: Any) -> SeenRows:
-        table = _as_table(rows, is_sparse(rows)).flat()
+        table = _as_table(rows, is_sparse(rows))
         sample = table.take(slice(None, None, 1 + len(table) // (10 * _PROBES))).columns
         variety = [len(np.unique(_cell_keys(column, _step(column, 2**-4), 0))) for column in sample]
         order = sorted(range(len(sample)), key=lambda place: -variety[place])
@@ -80,7 +80,7 @@ class SeenRows:
 
     def contains(self, rows: Any) -> NDArray[np.bool_]:
         """Return True for each row that was seen, and for `FALSE_HITS` of the others."""
-        return self._bits()[self._keys(rows) % np.uint64(8 * len(self.bits))]
+        return self._bits().take((self._keys(rows) % np.uint64(8 * len(self.bits))).astype(np.intp))
 
     def share_of(self, rows: Any) -> float:
         """Estimate the share of `rows` that are copies, or return 0 if they look new."""
@@ -112,10 +112,10 @@ class SeenRows:
 
     def _keys(self, rows: Any) -> Keys:
         table = _as_table(rows, self.is_sparse).select(self.names, self.n_columns)
-        if self.n_columns == 1:  # Its cells may be lists of one number.
-            table = table.flat()
-        cells = zip(self.columns, self.steps, strict=True)
-        return np.sum([_cell_keys(table.columns[j], step, j) for j, step in cells], axis=0)
+        keys = np.zeros(len(table), np.uint64)
+        for place, step in zip(self.columns, self.steps, strict=True):
+            keys += _cell_keys(table.columns[place], step, place)
+        return keys
 
 
 def copies_among(old: NDArray[Any], new: NDArray[Any]) -> NDArray[np.bool_]:
@@ -126,7 +126,7 @@ def copies_among(old: NDArray[Any], new: NDArray[Any]) -> NDArray[np.bool_]:
     from scipy.spatial import KDTree
 
     is_plain = [not _is_id(Column(column)) for column in old[:_PROBES].T]
-    if any(is_plain) and not all(is_plain):
+    if 0.5 <= np.mean(is_plain) < 1:
         old, new = old[:, is_plain], new[:, is_plain]
     if old.shape[1] > _MIXED_COLUMNS:
         old, new = _mixed(old), _mixed(new)
@@ -189,9 +189,10 @@ def _choose_key(
     order = order[: _KEY_COLUMNS[-1]]
 
     def keys_on(grid: float) -> Any:
-        steps, keys = [_step(sample[place], grid) for place in order], np.uint64(0)
+        steps = [_step(sample[place], grid) for place in order]
+        keys = np.zeros(len(table), np.uint64)
         for count, (place, step) in enumerate(zip(order, steps, strict=True), 1):
-            keys = keys + _cell_keys(table.columns[place], step, place)
+            keys += _cell_keys(table.columns[place], step, place)
             if count in _KEY_COLUMNS or count == len(order):
                 distinct, counts = np.unique(keys, return_counts=True)
                 yield tuple(order[:count]), tuple(steps[:count]), counts, distinct
@@ -254,4 +255,4 @@ def _mixed(matrix: Any) -> Floats:
 
 
 def _as_table(rows: Any, is_mixed: bool) -> Table:
-    return read_table(_mixed(as_matrix(rows, "X")) if is_mixed else rows, "X")
+    return read_table(_mixed(as_matrix(rows, "X")) if is_mixed else rows, "X").flat()

@@ -100,7 +100,7 @@ class Column:
         present, codes = np.unique(self.codes[rows], return_inverse=True)
         return Column(self.levels[present], codes.astype(np.int32), self.is_categorical)
 
-    def distinct(self) -> tuple[list[Any], NDArray[Any]]:
+    def distinct(self) -> tuple[list[Any], NDArray[np.integer[Any]]]:
         """Return the distinct cells, and each row's index into them."""
         if self.codes is not None:
             return self.levels.tolist(), self.codes

@@ -135,7 +135,8 @@ class Comparison:
         order = np.argsort(-counts, kind="stable")
         (said, true), counts = np.divmod(cells[order], size), counts[order]
         # Keep the pairs in which each is the other's most frequent partner.
-        best = np.intersect1d(*(np.unique(each, return_index=True)[1] for each in (said, true)))
+        firsts = [np.unique(each, return_index=True)[1] for each in (said, true)]
+        best = np.intersect1d(firsts[0], firsts[1])
         said, true, counts = said[best], true[best], counts[best]
         n_said, n_true = (np.bincount(each, minlength=size) for each in (self.predicted, self.true))
         n_right = np.bincount(self.true[self.true == self.predicted], minlength=size)

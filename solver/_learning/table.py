@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.arrays import Floats
-from solver._base.cells import as_category, as_float, stands_for_missing
+from solver._base.cells import as_category, as_float, meaning_of, stands_for_missing
 from solver._base.errors import Names, RowTypeError
 from solver._base.files import encode_float
 from solver._base.labels import label_from_json, label_to_json
@@ -114,7 +114,9 @@ def _width(column: Column) -> int:
     if length := column.list_length():
         return length
     is_present = np.array([not stands_for_missing(cell) for cell in column.levels])
-    numbers = np.array(list(map(as_float, column.levels)))
+    numbers = np.array(
+        [np.nan if _is_date_text(cell) else as_float(cell) for cell in column.levels]
+    )
     counts = np.bincount(column.codes, minlength=len(numbers))
     are_codes = (
         len(numbers) <= _MOST_TEXT_CODES
@@ -123,6 +125,10 @@ def _width(column: Column) -> int:
     )
     is_numeric = counts[~np.isnan(numbers)].sum() >= _NUMERIC_SHARE * counts[is_present].sum()
     return int(is_numeric and not (are_codes and is_present.any()))
+
+
+def _is_date_text(cell: Any) -> bool:
+    return isinstance(cell, str) and isinstance(meaning_of(cell), np.datetime64)
 
 
 def _common_categories(column: Column, least_rows: int, most: int | None) -> tuple[Any, ...] | None:
@@ -199,7 +205,7 @@ class Scaling:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Scaling:
-        arrays = {
+        arrays: Any = {
             field.name: np.array(list(map(float, saved[field.name]))) for field in fields(cls)
         }
         return cls(**arrays | {"has_gaps": arrays["has_gaps"] > 0})
@@ -243,10 +249,10 @@ def _range_without_sentinels(distinct: Floats) -> tuple[float, float]:
     while True:
         first, last = float(distinct[start]), float(distinct[stop - 1])
         gap = _SENTINEL_GAP * (last - first)
-        reach = (
-            np.searchsorted(distinct, first - gap, "right"),
-            np.searchsorted(distinct, last + gap),
+        wider = (
+            int(distinct.searchsorted(first - gap, "right")),
+            int(distinct.searchsorted(last + gap)),
         )
-        if reach == (start, stop):
+        if wider[1] - wider[0] <= stop - start:
             return first, last
-        start, stop = map(int, reach)
+        start, stop = wider
