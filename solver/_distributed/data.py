@@ -26,8 +26,10 @@ from solver._distributed.workers import (
     join_rows,
     overlaps,
 )
+from solver._risk.features import Features
 from solver._risk.oracle import SeleOracle
 from solver._risk.problem import CheckedData, Problem, RiskArguments, Schema
+from solver._risk.standardized import standardized
 
 MOST_REFERENCE_ENTRIES = 10_000_000
 _PER_ROW = ("features", "losses", "predictions", "sample_weight", "parts", "offset")
@@ -57,7 +59,9 @@ class DaskProblem:
     def build_oracle(self, threads: Threads) -> SeleOracle:
         """The in-memory oracle, with a preconditioner that asks the workers for rows only once."""
         matrix, layout, rows = self.problem.matrix, self.schema.layout, self.problem.rows()
-        features = ChunkedFeatures(matrix, self.problem.label_codes, layout)
+        features: Features = ChunkedFeatures(matrix, self.problem.label_codes, layout)
+        if self.schema.is_standardized:
+            features = standardized(features, self.problem.weights, threads, self.schema.names)
         count = sample_size(matrix, layout)
         drawn, weights = draw_rows(rows.losses, rows.weights, rows.mean_loss, count, seed=0)
         sample = SeleOracle(features.subset(drawn), rows.subset(drawn, weights), threads)
@@ -108,12 +112,9 @@ def _hold(arguments: RiskArguments, n_threads: int | None) -> tuple[ChunkedMatri
     blocks = workers.hold(per_row)
     tables = {name: held for name, held in blocks.items() if is_table(per_row[name])}
     if len(tables) > 1:
-        calls = zip(*tables.values(), strict=False)
-        for fault in workers.gather(
-            workers.map(_compare_order, ((*c, list(tables)) for c in calls))
-        ):
-            if fault is not None:
-                raise fault
+        calls = ((*chunks, list(tables)) for chunks in zip(*tables.values(), strict=False))
+        for fault in filter(None, workers.gather(workers.map(_compare_order, calls))):
+            raise fault
     return ChunkedMatrix(workers, blocks.pop("features")), blocks
 
 

@@ -23,7 +23,7 @@ from solver._distributed.workers import (
     join_rows,
     overlaps,
 )
-from solver._risk.features import Features, in_memory
+from solver._risk.features import Features, in_memory, joint_moments
 from solver._risk.layout import Layout
 from solver._risk.pairs import typical_rows
 
@@ -223,6 +223,15 @@ class ChunkedFeatures(Features):
         ]
         return self._matrix.add_up(self._matrix.map(_rmatvec, calls))
 
+    def moments(self, weights: Floats | None, threads: Threads) -> Floats:
+        runs = self._matrix.runs
+        return self.moments_beside([None if weights is None else weights[run] for run in runs], 1.0)
+
+    def moments_beside(self, weights: list[Handle], unit: float) -> Floats:
+        """The `moments`, given each chunk's weights, which are divided by `unit`."""
+        calls = [(held, unit, self.typical_values) for held in weights]
+        return joint_moments(self._matrix.gather(self._matrix.map(_moments, calls)))
+
     def take(self, rows: Codes) -> Matrix:
         taken = self._matrix.take(rows)
         if self.is_sparse and not is_sparse(taken):
@@ -246,7 +255,7 @@ class ChunkedFeatures(Features):
 
 def _centred(chunk: Matrix, labels: Codes | None, layout: Layout, centre: Floats) -> Features:
     features = in_memory(chunk, labels, layout)
-    features.centre = _usual(centre)
+    features.centre = off_the_wire(centre)
     return features
 
 
@@ -261,10 +270,16 @@ def _matvec(
 def _rmatvec(
     chunk: Matrix, labels: Codes | None, layout: Layout, centre: Floats, slope: Floats
 ) -> Floats:
-    return _centred(chunk, labels, layout, centre).rmatvec(_usual(slope), Threads(1))
+    return _centred(chunk, labels, layout, centre).rmatvec(off_the_wire(slope), Threads(1))
 
 
-def _usual(vector: Floats) -> Floats:
+def _moments(chunk: Matrix, weights: Floats | None, unit: float, typical_values: Floats) -> Floats:
+    features = in_memory(chunk, None, Layout(chunk.shape[1]))
+    features.typical_values = off_the_wire(typical_values)
+    return features.moments(None if weights is None else weights / unit, Threads(1))
+
+
+def off_the_wire(vector: Floats) -> Floats:
     """An array off the wire may be read-only or unaligned, which would cost a compilation."""
     return np.require(vector, requirements=["C", "A", "W"])
 

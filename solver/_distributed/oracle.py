@@ -1,9 +1,10 @@
 """`parts="chunks"`: each worker runs the whole oracle on its chunks, and the cuts are averaged."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,15 @@ from solver._base.errors import warn
 from solver._base.labels import Codes, encode_labels
 from solver._base.tables import Matrix
 from solver._base.threads import Threads
-from solver._distributed.features import ChunkedMatrix, changed_error
-from solver._distributed.workers import Handle, checksum, join_rows
-from solver._optimize.oracle import Curvature, Cut
-from solver._risk.features import in_memory
+from solver._distributed.features import ChunkedFeatures, ChunkedMatrix, changed_error, off_the_wire
+from solver._distributed.workers import Call, Handle, checksum, join_rows
+from solver._optimize.oracle import Curvature, Cut, Plane
+from solver._risk.features import Features, in_memory
 from solver._risk.layout import Layout
 from solver._risk.oracle import RankingOracle, SeleOracle, is_useful
 from solver._risk.pairs import Rows, typical_rows
 from solver._risk.problem import RiskArguments, Schema
+from solver._risk.standardized import Standardized, Standardizer
 
 # Enough rows for each weight to estimate a covariance, within a download of tens of megabytes.
 _USUAL_ROWS, _FEWEST_ROWS, _ROWS_PER_WEIGHT, _MOST_ENTRIES = 2000, 64, 100, 2**22
@@ -73,9 +75,9 @@ class Parts:
         self, matrix: ChunkedMatrix, arguments: RiskArguments, blocks: dict[str, Any]
     ) -> None:
         self._matrix, self._vectors, self._blocks = matrix, vars(arguments), blocks
-        losses, weights = self._hold_numbers("losses"), self._hold_numbers("sample_weight")
+        losses, self.weights = self._hold_numbers("losses"), self._hold_numbers("sample_weight")
         self.labels, codes = self._hold_labels()
-        held = list(zip(losses, weights, self._hold_numbers("offset"), codes, strict=True))
+        held = list(zip(losses, self.weights, self._hold_numbers("offset"), codes, strict=True))
         calls = [(*handles, len(self.labels or [None])) for handles in held]
         profiles = matrix.gather(matrix.workers.map(_profile, calls))
         self.chunks = [k for k, profile in enumerate(profiles) if profile is not None]
@@ -227,7 +229,18 @@ class ChunkOracle(RankingOracle):
         self._matrix, self._parts, self._schema, self.threads = matrix, parts, schema, threads
         self._mean_losses = np.array([profile.mean_loss for profile in parts.profiles])
         self.scale = math.fsum(self._mean_losses / len(parts.chunks))
-        self._sample, self._rows_of_one_part = self._draw_sample()
+        runs = matrix.runs
+        self._runs = [runs[k] for k in parts.chunks]
+        drawn = self._draw_sample()
+        picked, pieces, losses, weights, offset, codes = (
+            None if column[0] is None else join_rows(*column) for column in zip(*drawn, strict=True)
+        )
+        if schema.is_standardized:
+            self.standardizer = self._standardizer(picked[typical_rows(len(picked), None)])
+        features = _features(pieces, codes, schema.layout, self.standardizer)
+        rows = Rows.of(as_losses(losses), weights, None, offset)
+        self._sample = SeleOracle(features, rows, threads, schema.names)
+        self._rows_of_one_part = typical_rows(len(drawn[0][0]), None)
 
     @property
     def curvature(self) -> Curvature:
@@ -239,10 +252,33 @@ class ChunkOracle(RankingOracle):
         return self.scale if is_flat else 0.0
 
     def plain_cut(self, theta: Floats) -> Cut:
-        mean = self._mean(_cut, theta) if theta.any() else self._first_pass[0]
+        mean = self._mean(_cut, repeat((theta,))) if theta.any() else self._first_pass[0]
         if not np.isfinite(mean).all():
             return Cut(theta, math.inf, np.zeros(len(theta)), -math.inf)
         return Cut(theta, float(mean[0]), mean[2:], float(mean[1]))
+
+    def duals_at(self, theta: Floats) -> Floats:
+        return self._in_row_order(self._ask(SeleOracle.duals_at, repeat((theta,))))
+
+    def duals_at_ties(self) -> Floats:
+        return self._in_row_order(self._ask(SeleOracle.duals_at_ties, repeat(())))
+
+    def plane_of(self, duals: Floats) -> Plane | None:
+        """Each part checks its own rows' duals, and their planes are averaged like cuts."""
+        if duals.shape != (2, self._matrix.shape[0]) or not np.isfinite(duals).all():
+            return None
+        slopes, errors = self._mean(
+            _plane, (tuple(duals[:, run] * len(self._runs)) for run in self._runs)
+        )
+        if np.isnan(slopes).any():
+            return None
+
+        def clipped() -> Floats:
+            return duals.clip(0.0, self.duals_at_ties())
+
+        return Plane(
+            slopes[1:], float(slopes[0]), errors[1:], clipped if self.keeps_duals else None
+        )
 
     @property
     def slope_error(self) -> Floats:
@@ -274,38 +310,57 @@ class ChunkOracle(RankingOracle):
         if len(self._parts.chunks) < len(self._matrix.handles):
             self._matrix.require_finite(names)  # No cut reads a chunk without weight.
         try:
-            return self._mean(_cut_at_zero_and_errors)
+            return self._mean(_cut_at_zero_and_errors, repeat(()))
         except ValueError as fault:
             overflow = fault
         self._matrix.require_finite(names)  # Unlike a part, it knows the row's number.
         raise overflow
 
-    def _mean(self, question: Callable[..., Floats], *arguments: Any) -> Floats:
-        """The mean over the parts of `question(the part's oracle, *arguments)`."""
-        parts = self._parts
+    def _ask(self, question: Callable[..., Floats], arguments: Iterable[Call]) -> list[Handle]:
+        """Start `question(oracle, *arguments) / n_parts` with each part's oracle and arguments."""
+        parts, shared = self._parts, (self._schema.layout, self.standardizer, len(self._runs))
         calls = [
-            (*held, self._schema.layout, profile.checksum, len(parts.chunks), question, *arguments)
-            for held, profile in zip(parts.held, parts.profiles, strict=True)
+            (*held, profile.checksum, *shared, question, *own)
+            for held, profile, own in zip(parts.held, parts.profiles, arguments, strict=False)
         ]
-        return self._matrix.add_up(self._matrix.map(_ask_part, calls, parts.chunks))
+        return self._matrix.map(_ask_part, calls, parts.chunks)
 
-    def _draw_sample(self) -> tuple[SeleOracle, Codes]:
-        """Return the sample, and a few of its rows that come from one part."""
-        matrix, parts, schema = self._matrix, self._parts, self._schema
+    def _mean(self, question: Callable[..., Floats], arguments: Iterable[Call]) -> Floats:
+        return self._matrix.add_up(self._ask(question, arguments))
+
+    def _in_row_order(self, handles: list[Handle]) -> Floats:
+        duals = np.zeros((2, self._matrix.shape[0]))
+        for run, own in zip(self._runs, self._matrix.gather(handles), strict=True):
+            duals[:, run] = own
+        return duals
+
+    def _draw_sample(self) -> list[tuple[Any, ...]]:
+        """Some rows of most parts: their numbers, their features and their vectors."""
+        matrix, parts = self._matrix, self._parts
         bounds = np.cumsum(1 + self._mean_losses / (self.scale or 1.0))
-        ticks = np.rint(bounds / bounds[-1] * sample_size(matrix, schema.layout))
+        ticks = np.rint(bounds / bounds[-1] * sample_size(matrix, self._schema.layout))
         counts = np.diff(ticks, prepend=0).astype(int).tolist()
         asked = [k for k, count in enumerate(counts) if count]
-        calls = [(*parts.held[k], self.scale, counts[k], k) for k in asked]
-        drawn = matrix.gather(matrix.map(_draw, calls, (parts.chunks[k] for k in asked)))
-        pieces, losses, weights, offset, codes = (
-            None if column[0] is None else join_rows(*column) for column in zip(*drawn, strict=True)
-        )
-        rows = Rows.of(as_losses(losses), weights, None, offset)
-        sample = SeleOracle(
-            in_memory(pieces, codes, schema.layout), rows, self.threads, schema.names
-        )
-        return sample, typical_rows(len(drawn[0][1]), None)
+        calls = [(*parts.held[k], self._runs[k].start, self.scale, counts[k], k) for k in asked]
+        return matrix.gather(matrix.map(_draw, calls, (parts.chunks[k] for k in asked)))
+
+    def _standardizer(self, typical: Codes) -> Standardizer:
+        """The means and deviations are those of all rows together, as in memory."""
+        raw = ChunkedFeatures(self._matrix, None, Layout(self._matrix.shape[1]))
+        raw.centre_on(typical)
+        total = math.fsum(profile.weight for profile in self._parts.profiles)
+        unit = 1.0 if self._parts.weights[0] is None else total
+        moments = raw.moments_beside(self._parts.weights, unit)
+        return Standardizer.of(raw, moments, total / unit, self._schema.names)
+
+
+def _features(
+    matrix: Matrix, codes: Codes | None, layout: Layout, standardizer: Standardizer | None
+) -> Features:
+    raw = in_memory(matrix, codes, layout)
+    if standardizer is None:
+        return raw
+    return Standardized(raw, replace(standardizer, centre=off_the_wire(standardizer.centre)))
 
 
 def _ask_part(
@@ -314,8 +369,9 @@ def _ask_part(
     weights: Floats | None,
     offset: Floats | None,
     codes: Codes | None,
-    layout: Layout,
     first_checksum: int,
+    layout: Layout,
+    standardizer: Standardizer | None,
     n_parts: int,
     question: Callable[..., Floats],
     *arguments: Any,
@@ -328,7 +384,7 @@ def _ask_part(
     if checksum(losses, weights, offset, codes) != first_checksum:
         return changed_error("losses, sample_weight, offset or predictions")
     rows = Rows.of(as_losses(losses), weights, None, offset)
-    oracle = SeleOracle(in_memory(chunk, codes, layout), rows, Threads(1))
+    oracle = SeleOracle(_features(chunk, codes, layout, standardizer), rows, Threads(1))
     return question(oracle, *arguments) / n_parts
 
 
@@ -342,16 +398,25 @@ def _cut_at_zero_and_errors(oracle: SeleOracle) -> Floats:
     return np.stack([_cut(oracle, np.zeros(len(oracle.slope_error))), errors])
 
 
+def _plane(oracle: SeleOracle, up: Floats, down: Floats) -> Floats:
+    """The intercept and the slope, above the slope's errors. NaN if the duals are not feasible."""
+    table = np.full((2, 1 + oracle.features.layout.dimension), np.nan)
+    if (plane := oracle.plane_of(np.stack([up, down]))) is not None:
+        table[0, 0], table[0, 1:], table[1, 1:] = plane.intercept, plane.slope, plane.slope_error
+    return table
+
+
 def _draw(
     chunk: Matrix,
     losses: Floats,
     weights: Floats | None,
     offset: Floats | None,
     codes: Codes | None,
+    first_row: int,
     mean_loss: float,
     count: int,
     seed: int,
 ) -> tuple[Any, ...]:
     rows, unbiased = draw_rows(losses, weights, mean_loss, count, seed)
     others = (None if vector is None else vector[rows] for vector in (offset, codes))
-    return chunk[rows], losses[rows], unbiased, *others
+    return first_row + rows, chunk[rows], losses[rows], unbiased, *others
