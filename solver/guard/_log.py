@@ -2,26 +2,53 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.arrays import Floats, as_vector
-from solver._base.errors import Names
-from solver._base.labels import as_label_column, encode_labels
-from solver._base.tables import check_names, column_names, require_finite
-from solver._learning.folds import RowIndices
+from solver._base.arrays import Floats, as_array, as_column, as_objects, as_real, is_missing
+from solver._base.errors import Names, RowValueError, non_finite_error
+from solver._base.labels import as_label_column, encode_labels, label_from_json, label_to_json
+from solver._base.lazy import computed_together
+from solver._base.tables import (
+    Column,
+    Table,
+    as_matrix,
+    check_names,
+    column_names,
+    frame_names,
+    has_no_rows,
+    holds_lists,
+    is_sparse,
+    read_table,
+)
 from solver._learning.neighbours import MAX_COLUMNS
-from solver.guard._features import Features
-from solver.guard._outputs import as_dense, as_outputs, check_sums, read_opinion
+from solver._learning.signals import (
+    Opinion,
+    doubt_from_probability,
+    opinion_from_logits,
+    opinion_from_probabilities,
+)
 
 INPUTS = ("logits", "probabilities", "certainty", "predictions", "embeddings", "features")
 _OPINIONS = ("logits", "probabilities", "certainty")
 # The squares of larger entries could overflow.
 _LARGEST_ENTRY = 1e100
+_ENTRIES_PER_BLOCK = 2**20
+# How far rounding or smoothing may carry a probability outside [0, 1].
+_PROBABILITY_SLACK = 1e-3
+# How far the typical row's sum may be from 1: enough for probabilities with one or two decimals.
+_SUM_SLACK = 0.1
+#: Fewer distinct rows or entries than this may look like a mistake by chance.
+TELLING_COUNT = 20
+# A log-probability this low stands for a class that the model's top few left out.
+_LEFT_OUT = -100.0
+# A later batch is refused as sorted if honest rows would be so with less than this chance.
+_SORTED_BY_CHANCE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -34,19 +61,26 @@ class Log:
     details: Floats
     predictions: NDArray[Any] | None
     embeddings: NDArray[Any] | None
-    features: Features | None
+    #: Its columns of lists are flattened.
+    features: Table | None
+    #: Rows for which the model put out NaN, if there are any. Their numbers here mean nothing.
+    unanswered: NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.doubt)
 
-    def take(self, rows: RowIndices | slice) -> Log:
+    def take(self, rows: NDArray[Any] | slice) -> Log:
+        parts = vars(self).values()
         return Log(
-            self.doubt[rows],
-            self.details[rows],
-            None if self.predictions is None else self.predictions[rows],
-            None if self.embeddings is None else self.embeddings[rows],
-            None if self.features is None else self.features.take(rows),
+            *(p.take(rows) if isinstance(p, Table) else p if p is None else p[rows] for p in parts)
         )
+
+    def as_table(self) -> Table:
+        """Return the columns that tell one row from another, for finding copies."""
+        blocks = [self.doubt[None], self.details.T]
+        blocks += [] if self.embeddings is None else [self.embeddings.T[:64]]
+        columns = [Column(column) for block in blocks for column in block]
+        return Table(columns + getattr(self.features, "columns", []), None, len(self))
 
 
 @dataclass(frozen=True)
@@ -57,13 +91,12 @@ class Input:
     width: int
     columns: Names | None
 
-    def check(self, given: Input) -> None:
-        check_names(self.columns, given.columns, self.name)
-        if given.width != self.width:
-            hint = "; a single row needs the shape (1, columns)" if given.width == 1 else ""
-            raise ValueError(
-                f"{self.name} has {given.width} columns, but fitting saw {self.width}{hint}"
-            )
+    def check(self, values: Any, width: int, name: str) -> None:
+        if self.columns is not None:
+            check_names(self.columns, column_names(values), name)
+        if width != self.width:
+            hint = "; a single row needs the shape (1, columns)" if width == 1 else ""
+            raise ValueError(f"{name} has {width} columns, but fitting saw {self.width}{hint}")
 
 
 @dataclass(frozen=True)
@@ -75,6 +108,10 @@ class Schema:
     classes: tuple[Any, ...] | None
     #: Whether `predictions` are a regressor's numbers, and not labels.
     predicts_numbers: bool
+    #: How often an output is lower than its neighbour on the side of the row's largest one.
+    falling_share: float = 1.0
+    #: If the logits are log-probabilities, the highest value that marks a class as left out.
+    left_out: float | None = None
 
     def has(self, name: str) -> bool:
         return any(each.name == name for each in self.inputs)
@@ -87,57 +124,118 @@ class Schema:
                 f"the guard was fitted with {_listed(expected)} and needs the same inputs, but "
                 f"got {_listed(found)}"
             )
-        arrays, inputs = _as_arrays(given)
-        for fitted, each in zip(self.inputs, inputs, strict=True):
-            fitted.check(each)
-        return self._log(arrays)
+        if len(found) > 1:
+            given = computed_together(**given)
+        arrays = {each.name: _read_later(given[each.name], each) for each in self.inputs}
+        return self._log(arrays, is_first=False)
 
     @cached_property
     def class_array(self) -> NDArray[Any]:
         classes = self.classes or ()
-        if {type(label) for label in classes} in ({str}, {int}, {float}, {bool}):
+        if {type(label) for label in classes} in ({int}, {float}, {bool}):
             plain = np.array(classes)
-            if tuple(plain.tolist()) == classes:  # NumPy rounds some integers and cuts some text.
+            if tuple(plain.tolist()) == classes:  # NumPy rounds some integers.
                 return plain
-        return np.fromiter(classes, dtype=object, count=len(classes))
+        return as_objects(classes)
 
-    def _log(self, arrays: dict[str, Any]) -> Log:
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "inputs": [
+                vars(each) | {"columns": each.columns and list(each.columns)}
+                for each in self.inputs
+            ],
+            "classes": self.classes and list(map(label_to_json, self.classes)),
+            "predicts_numbers": self.predicts_numbers,
+            "falling_share": self.falling_share,
+            "left_out": self.left_out,
+        }
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Schema:
+        inputs = [
+            Input(each["name"], each["width"], each["columns"] and tuple(each["columns"]))
+            for each in saved["inputs"]
+        ]
+        classes = saved["classes"] and tuple(map(label_from_json, saved["classes"]))
+        return cls(**saved | {"inputs": inputs, "classes": classes})
+
+    def _log(self, arrays: dict[str, Any], is_first: bool) -> Log:
         first = self.inputs[0].name
         n_rows = len(arrays[first])
+        predictions, unanswered = arrays.get("predictions"), None
         for name, array in arrays.items():
             if len(array) != n_rows:
                 raise ValueError(f"{name} has {len(array)} rows, but {first} has {n_rows}")
-        predictions, details = arrays.get("predictions"), np.empty((n_rows, 0))
-        doubt = -arrays["certainty"] if "certainty" in arrays else np.zeros(n_rows)
+            if name == "predictions" and not self.predicts_numbers:
+                _refuse_missing(array)
+            elif name != "features" and (is_bad := _unanswered(array, name)) is not None:
+                if is_first:
+                    raise _unanswered_error(array, name, int(is_bad.argmax()))
+                arrays[name] = array.copy()
+                arrays[name][is_bad] = 0
+                unanswered = is_bad if unanswered is None else unanswered | is_bad
+        details = np.empty((n_rows, 0))
         if self.classes is not None:
-            opinion = read_opinion(arrays[first], first, first)
+            opinion = self._opinion(arrays[first], first, is_first)
             doubt, predictions = opinion.doubt, self.class_array[opinion.choice]
             details = np.column_stack([opinion.rivals, opinion.top_logit])
-        elif self.predicts_numbers:
-            details = as_vector(predictions, "predictions")[:, None]
-        return Log(doubt, details, predictions, arrays.get("embeddings"), arrays.get("features"))
+        else:
+            doubt = -arrays["certainty"] if "certainty" in arrays else np.zeros(n_rows)
+        if self.predicts_numbers:
+            details = as_real(arrays["predictions"], "predictions").astype(np.float64)[:, None]
+        embeddings, features = arrays.get("embeddings"), arrays.get("features")
+        return Log(doubt, details, predictions, embeddings, features, unanswered)
 
-
-def read_first_log(given: dict[str, Any], classes: Any, has_labels: bool) -> tuple[Schema, Log]:
-    """Check the log that a guard is fitted on, and note its form."""
-    _check_keywords({name for name, value in given.items() if value is not None}, classes)
-    arrays, inputs = _as_arrays(given)
-    has_columns = inputs[0].name in ("logits", "probabilities")
-    is_real = "predictions" in arrays and arrays["predictions"].dtype.kind == "f"
-    schema = Schema(
-        inputs,
-        _as_classes(classes, inputs[0]) if has_columns else None,
-        predicts_numbers=is_real and not has_labels,
-    )
-    log = schema._log(arrays)
-    if "probabilities" in arrays:
-        check_sums(arrays["probabilities"], "probabilities")
-    return schema, log
+    def _opinion(self, outputs: NDArray[Any], kind: str, is_first: bool) -> Opinion:
+        if kind == "logits" and outputs.size > 3:
+            _refuse_probabilities(outputs, is_first)
+        opinion = read_opinion(outputs, kind, kind)
+        may_be_sorted = len(outputs) and opinion.choice[0] in (0, outputs.shape[1] - 1)
+        if may_be_sorted and self.falling_share < 1:
+            needed = math.log(_SORTED_BY_CHANCE) / math.log(self.falling_share)
+            if outputs.size > needed and sorted_steps(outputs).sum() > needed:
+                raise sorted_error(kind)
+        if self.left_out is None:
+            return opinion
+        # The classes that were left out hold the rest of the probability, and not none of it.
+        top = opinion.top_logit
+        if (is_cut := (outputs.min(axis=1) <= self.left_out) & (top < 0)).any():
+            least = doubt_from_probability(np.exp(top[is_cut]))
+            opinion.doubt[is_cut] = np.maximum(opinion.doubt[is_cut], least)
+        return opinion
 
 
 def named_inputs(*values: Any) -> dict[str, Any]:
     """Name one value for each of the `INPUTS`."""
     return dict(zip(INPUTS, values, strict=True))
+
+
+def read_first_log(given: dict[str, Any], classes: Any, has_labels: bool) -> tuple[Schema, Log]:
+    """Check the log that a guard is fitted on, and note its form."""
+    given = {name: value for name, value in given.items() if value is not None}
+    _check_keywords(set(given), classes)
+    arrays, inputs = {}, []
+    for name, value in given.items():
+        if has_no_rows(value):
+            raise ValueError(f"{name} has no rows")
+        if name == "features":
+            table = arrays[name] = _without_dates(read_table(value, name).flat())
+            inputs.append(Input(name, len(table.columns), table.names))
+        else:
+            array = arrays[name] = _READERS[name](value, name)
+            names = column_names(value) if array.ndim == 2 else None
+            inputs.append(Input(name, math.prod(array.shape[1:]), names))
+    kind, outputs = inputs[0].name, arrays[inputs[0].name]
+    if kind not in ("logits", "probabilities"):
+        is_real = "predictions" in arrays and arrays["predictions"].dtype.kind == "f"
+        schema = Schema(inputs, None, predicts_numbers=is_real and not has_labels)
+        return schema, schema._log(arrays, is_first=True)
+    left_out = _left_out(outputs) if kind == "logits" else None
+    schema = Schema(inputs, _as_classes(classes, inputs[0]), False, left_out=left_out)
+    log = schema._log(arrays, is_first=True)
+    if kind == "probabilities":
+        check_sums(outputs, kind)
+    return replace(schema, falling_share=_falling_share(outputs)), log
 
 
 def read_segments(by: Any, log: Log) -> NDArray[Any] | None:
@@ -150,22 +248,9 @@ def read_segments(by: Any, log: Log) -> NDArray[Any] | None:
         return log.predictions
     if by is None:
         return None
-    segments = as_label_column(by, "by")
+    segments = as_label_column(by, "by", len(log))
     encode_labels(segments, "by", len(log))
     return segments
-
-
-def as_embeddings(values: Any, name: str) -> NDArray[Any]:
-    """Return finite vectors, in their own type."""
-    embeddings = as_dense(values, name)
-    if embeddings.shape[1] > MAX_COLUMNS:
-        raise ValueError(
-            f"{name} has {embeddings.shape[1]:,} columns, but the limit is {MAX_COLUMNS:,}"
-        )
-    require_finite(embeddings, None, name)
-    if embeddings.itemsize > 4 and max(embeddings.max(), -float(embeddings.min())) > _LARGEST_ENTRY:
-        raise ValueError(f"{name} has values beyond {_LARGEST_ENTRY:g}, whose squares may overflow")
-    return embeddings
 
 
 def _check_keywords(names: set[str], classes: Any) -> None:
@@ -185,25 +270,6 @@ def _check_keywords(names: set[str], classes: Any) -> None:
             )
     elif classes is not None:
         raise ValueError("classes names the columns of logits or probabilities, but there are none")
-
-
-def _as_arrays(given: dict[str, Any]) -> tuple[dict[str, Any], list[Input]]:
-    arrays, inputs = {}, []
-    for name, value in given.items():
-        if value is None:
-            continue
-        array = arrays[name] = _READERS[name](value, name)
-        if isinstance(array, Features):
-            inputs.append(Input(name, len(array.columns), array.names))
-        elif array.ndim == 2:
-            inputs.append(Input(name, array.shape[1], column_names(value)))
-        else:
-            inputs.append(Input(name, 1, None))
-    return arrays, inputs
-
-
-def _as_certainty(values: Any, name: str) -> Floats:
-    return as_vector(values, name, allow_infinite=True)
 
 
 def _as_classes(classes: Any, outputs: Input) -> tuple[Any, ...]:
@@ -229,11 +295,224 @@ def _listed(names: Any) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "none"
 
 
-_READERS: dict[str, Any] = {
+# Each kind of input, as an array.
+
+
+def _read_later(value: Any, fitted: Input) -> Any:
+    name, width = fitted.name, fitted.width
+    if has_no_rows(value):
+        if name == "features":
+            return Table([Column(np.empty(0))] * width, fitted.columns, 0)
+        return np.empty(0 if name in ("certainty", "predictions") else (0, width))
+    if name == "features":
+        return read_table(value, name).select(fitted.columns, width)
+    array = _READERS[name](value, name)
+    if array.ndim == 2:
+        fitted.check(value, array.shape[1], name)
+    return array
+
+
+def as_outputs(values: Any, name: str) -> NDArray[Any]:
+    """Return a matrix, in which one number for each row makes one column."""
+    if frame_names(values, name) is None and not is_sparse(values):
+        values = _with_nan(as_array(values, name))
+        if values.ndim == 1 and not holds_lists(values):
+            values = values[:, None]
+    return _as_dense(values, name)
+
+
+def as_embeddings(values: Any, name: str) -> NDArray[Any]:
+    """Return vectors in their own type."""
+    embeddings = _as_dense(values, name)
+    if embeddings.shape[1] > MAX_COLUMNS:
+        raise ValueError(
+            f"{name} has {embeddings.shape[1]:,} columns, but the limit is {MAX_COLUMNS:,}"
+        )
+    if embeddings.itemsize > 4:
+        extremes = np.fmax.reduce(embeddings, None), -float(np.fmin.reduce(embeddings, None))
+        if _LARGEST_ENTRY < max(extremes) < math.inf:
+            raise ValueError(
+                f"{name} has values beyond {_LARGEST_ENTRY:g}, whose squares may overflow"
+            )
+    return embeddings
+
+
+def _as_dense(values: Any, name: str) -> NDArray[Any]:
+    matrix = as_matrix(values, name)
+    if is_sparse(matrix):
+        raise TypeError(f"{name} must be dense, but is sparse; convert it with toarray()")
+    return np.asarray(matrix)
+
+
+def _as_certainty(values: Any, name: str) -> Floats:
+    return as_real(_with_nan(as_column(values, name)), name).astype(np.float64, copy=False)
+
+
+def _as_predictions(values: Any, name: str) -> NDArray[Any]:
+    """A decision holds these, so they must not change when the caller reuses its array."""
+    return as_label_column(values, name).copy()
+
+
+def _with_nan(array: NDArray[Any]) -> NDArray[Any]:
+    """JSON has no NaN, and writes None in its place."""
+    if array.dtype.kind != "O":
+        return array
+    return np.where(np.frompyfunc(is_missing, 1, 1)(array).astype(bool), np.nan, array)
+
+
+def _without_dates(table: Table) -> Table:
+    for place, column in enumerate(table.columns):
+        if column.holds_dates and not column.is_categorical:
+            raise TypeError(
+                f"{table.describe(place)} holds dates. New rows would lie beyond those that were "
+                "certified, so leave it out, or turn it into a number that recurs, such as an age "
+                "or the hour."
+            )
+    return table
+
+
+def _refuse_missing(predictions: NDArray[Any]) -> None:
+    if predictions.dtype.kind in "OfmM" and any(is_absent := list(map(is_missing, predictions))):
+        raise RowValueError.at("predictions has NaN or a missing label", [is_absent.index(True)])
+
+
+def _unanswered(array: NDArray[Any], name: str) -> NDArray[np.bool_] | None:
+    """Return the rows without a usable number, or None if there is no such row."""
+    if name == "predictions":
+        array = as_real(_with_nan(array), name)
+    if np.isfinite(array).all():
+        return None
+    rows = array.reshape(len(array), -1)
+    if name in ("embeddings", "predictions"):
+        is_bad = ~np.isfinite(rows).all(axis=1)
+    elif name == "logits" and rows.shape[1] > 1:  # -inf masks a class, but one must be left.
+        is_bad = ~np.isfinite(rows.max(axis=1))
+    else:
+        is_bad = np.isnan(rows).any(axis=1)
+    return np.asarray(is_bad) if is_bad.any() else None
+
+
+def _unanswered_error(array: NDArray[Any], name: str, row: int) -> ValueError:
+    if array.ndim == 1:
+        return non_finite_error(name, array[row], [row])
+    if name == "logits" and array[row].max() == -np.inf:
+        return RowValueError.at(f"{name} masks every class with -inf", [row])
+    column = array[row].argmax() if name == "logits" else np.isfinite(array[row]).argmin()
+    return non_finite_error(name, array[row, column], (row, column))
+
+
+_READERS = {
     "logits": as_outputs,
     "probabilities": as_outputs,
     "certainty": _as_certainty,
-    "predictions": as_label_column,
+    "predictions": _as_predictions,
     "embeddings": as_embeddings,
-    "features": Features.of,
 }
+
+
+# Logits and probabilities, and the mistakes that are common with them.
+
+
+def read_opinion(outputs: NDArray[Any], kind: str, name: str) -> Opinion:
+    """Reduce "logits" or "probabilities". One column is the second class's."""
+    is_logits = kind == "logits"
+    if not is_logits:
+        _check_range(outputs, name)
+    step = max(1, _ENTRIES_PER_BLOCK // outputs.shape[1])
+    parts = []
+    for start in range(0, len(outputs) or 1, step):
+        block: Floats = outputs[start : start + step].astype(np.float64)
+        if block.shape[1] == 1:
+            block = np.hstack([np.zeros_like(block) if is_logits else 1 - block, block])
+        parts.append((opinion_from_logits if is_logits else opinion_from_probabilities)(block))
+    return parts[0] if len(parts) == 1 else Opinion(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def check_sums(probabilities: NDArray[Any], name: str) -> None:
+    """Refuse a log whose rows are no distributions. Single rows may be off, as rounding is."""
+    total = float(np.median(probabilities.sum(axis=1, dtype=np.float64)))
+    if probabilities.shape[1] > 1 and abs(total - 1) > _SUM_SLACK:
+        raise ValueError(
+            f"{name} must sum to 1 in each row, but a typical row sums to {total:.3g}. Pass "
+            "logits as logits=. Divide the probabilities of a few answers by their sum, or pass "
+            "the chosen answer's as certainty=."
+        )
+
+
+def _check_range(probabilities: NDArray[Any], name: str) -> None:
+    low, high = -_PROBABILITY_SLACK, 1 + _PROBABILITY_SLACK
+    if probabilities.min(initial=0) >= low and probabilities.max(initial=0) <= high:
+        return
+    position = np.argwhere(~((probabilities >= low) & (probabilities <= high)))[0]
+    value = float(probabilities[tuple(position)])
+    if np.isnan(value):
+        raise non_finite_error(name, value, position)
+    raise RowValueError.at(
+        f"{name} must lie between 0 and 1 (logits and log-probabilities go in logits=, and "
+        f"percentages must be divided by 100), but has {value:g}",
+        position,
+    )
+
+
+def _refuse_probabilities(logits: NDArray[Any], is_first: bool) -> None:
+    if logits.min() < 0 or logits.max() > 1:
+        return
+    rows = logits[logits.any(axis=1)]  # Zeros may pad a batch.
+    values = np.unique(rows)
+    if logits.shape[1] > 1:
+        error = abs(rows.sum(axis=1, dtype=np.float64) - 1).max(initial=0)
+        is_exact = len(values) >= 4 and error < 1e-6
+        is_sure = is_exact or (rows.size >= TELLING_COUNT and error <= _SUM_SLACK)
+    else:
+        # A later batch may be a slice of sorted logits, but those do not pile up at 0 and 1.
+        at_ends = np.count_nonzero(abs(values - 0.5) > 0.45)
+        is_piled = at_ends > len(values) / 10 + 2 * len(values) ** 0.5 and np.ptp(values) > 0.5
+        is_sure = len(values) >= TELLING_COUNT and (is_first or is_piled)
+    if is_sure:
+        raise ValueError(
+            "logits holds probabilities: all lie between 0 and 1"
+            + (", and each row sums to 1" if logits.shape[1] > 1 else "")
+            + (". Pass them as probabilities=." if is_first else ". Pass logits, as in fitting.")
+        )
+
+
+def _left_out(logits: NDArray[Any]) -> float | None:
+    """Return what marks a class as left out, if these are log-probabilities, or else None."""
+    if logits.shape[1] == 1 or not logits.max() <= _PROBABILITY_SLACK:
+        return None
+    with np.errstate(under="ignore"):
+        sums = np.exp(logits).sum(axis=1, dtype=np.float64)
+    if not 0.5 <= sums.max() <= 1 + _SUM_SLACK:
+        return None
+    least = float(logits.min())
+    is_filler = (logits == least).any(axis=1).sum() > max(len(logits) / 10, 5)
+    return max(least, _LEFT_OUT) if is_filler else _LEFT_OUT
+
+
+def sorted_steps(outputs: NDArray[Any]) -> NDArray[np.intp]:
+    """If all rows are sorted one way, count each distinct row's strict steps after the first."""
+    for rows in (outputs, outputs[:, ::-1]):
+        if outputs.shape[1] > 1 and (rows[:, :-1] >= rows[:, 1:]).all():
+            rows = np.unique(rows, axis=0)
+            return np.asarray((rows[:, 1:-1] > rows[:, 2:]).sum(axis=1))
+    return np.zeros(0, np.intp)
+
+
+def sorted_error(name: str) -> ValueError:
+    return ValueError(
+        f"{name} is sorted within every row, as a top-k call returns it, so its columns are not "
+        "classes. Put each class in its own column, or fit on the top score as certainty=, with "
+        "its class as predictions=."
+    )
+
+
+def _falling_share(outputs: NDArray[Any]) -> float:
+    """Return at least 1/2, and 1 for ordered classes, whose honest rows may well be sorted."""
+    outputs = outputs[: max(_ENTRIES_PER_BLOCK // outputs.shape[1], 1)]
+    share = 0.5 if outputs.shape[1] > 2 else 1.0
+    for rows in (outputs, outputs[:, ::-1]):
+        choice, before, after = rows.argmax(axis=1)[:, None], rows[:, :-1], rows[:, 1:]
+        counts = (np.arange(before.shape[1]) > choice) & (before != after)
+        for steps in (counts, counts & (choice == 0)):
+            share = max(share, ((before > after)[steps].sum() + 1) / (steps.sum() + 2))
+    return float(share) if share < 0.9 else 1.0

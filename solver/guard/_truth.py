@@ -1,21 +1,43 @@
 """What really happened in a log: its labels or losses, and the labels of the model's examples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.arrays import Floats, as_losses, as_vector, is_missing
-from solver._base.errors import warn
-from solver._base.labels import Codes, as_label_column, encode_labels, real_valued_complaint
-from solver._base.tables import check_names, column_names, holds_lists
+from solver._base.copies import copies_among
+from solver._base.errors import RowValueError
+from solver._base.labels import (
+    Codes,
+    as_label_column,
+    encode_labels,
+    is_no_label,
+    match_labels,
+    real_valued_complaint,
+)
+from solver._base.lazy import computed_together
+from solver._base.tables import Column, column_names, holds_lists, require_finite
+from solver._learning.comparison import Comparison
 from solver._learning.neighbours import max_rows
-from solver.guard._log import Log, Schema, as_embeddings
-from solver.guard._outputs import as_outputs, check_sums, read_opinion
+from solver.guard._log import (
+    TELLING_COUNT,
+    Log,
+    Schema,
+    as_embeddings,
+    as_outputs,
+    check_sums,
+    read_first_log,
+    read_opinion,
+    read_segments,
+    sorted_error,
+    sorted_steps,
+)
+from solver.selective._target import check_certainty
 
-# In an audit, fewer labels than this may all be new ones by chance.
-_LABELS_THAT_SHOULD_MATCH = 20
+# How far a model's accuracy may fall short of its own claim before sorted rows are blamed.
+_OVERCONFIDENCE = 0.2
 
 
 @dataclass(frozen=True)
@@ -29,38 +51,160 @@ class Examples:
     shares: Floats | None = None
 
 
-def read_truth(
-    schema: Schema, log: Log, labels: Any, losses: Any
-) -> tuple[NDArray[Any] | None, Floats]:
-    """Return the labels, if there are any, and each row's loss."""
+@dataclass(frozen=True)
+class LabelledLog:
+    """A log with all that the caller knows of its rows, checked."""
+
+    schema: Schema
+    log: Log
+    labels: NDArray[Any] | None
+    #: In a later log, NaN where nobody labelled, or None if nothing was.
+    losses: Any
+    groups: Codes | None
+    segments: NDArray[Any] | None
+    examples: Examples | None = None
+    #: What the guard's report should say of the reading.
+    notes: list[str] = field(default_factory=list)
+
+
+def read_labelled_log(
+    inputs: dict[str, Any],
+    *,
+    classes: Any = None,
+    labels: Any = None,
+    losses: Any = None,
+    groups: Any = None,
+    by: Any = None,
+    examples: Any = None,
+) -> LabelledLog:
+    """Check all that a guard is fitted on. Rows that are among the examples are left out."""
     if (labels is None) == (losses is None):
         raise ValueError("give either labels or losses" + ("" if labels is None else ", not both"))
+    known = computed_together(labels=labels, losses=losses, groups=groups, by=by, **inputs)
+    labels, losses, groups, by, *_ = known.values()
+    inputs = {name: known[name] for name in inputs}
+    schema, log = read_first_log(inputs, classes, labels is not None)
     if labels is None:
-        return None, as_losses(losses, length=len(log))
-    truth, predictions = _as_labels(log, labels)
-    _check_match(schema, predictions, truth, "labels")
-    return truth, _errors(truth, predictions)
+        losses = as_losses(losses, length=len(log))
+        _refuse_sorted(schema, log, inputs, None)
+    else:
+        comparison = _compare(schema, log, labels)
+        labels, losses = comparison.labels, comparison.errors()
+        comparison.refuse_unlabelled()
+        _refuse_sorted(schema, log, inputs, losses)
+        comparison.refuse_misreading(are_classes_given=classes is not None)
+    groups, segments = _group_codes(groups, log), read_segments(by, log)
+    if schema.has("certainty"):
+        check_certainty(-log.doubt, losses, groups)
+    examples, notes = _read_examples(schema, log, examples, labels), []
+    if examples is not None and (is_copy := _copied_rows(examples, log)).any():
+        notes.append(f"{is_copy.sum():,} labelled rows are among the examples, and were left out.")
+        log, losses = log.take(~is_copy), losses[~is_copy]
+        labels, groups, segments = (
+            v if v is None else v[~is_copy] for v in (labels, groups, segments)
+        )
+    return LabelledLog(
+        schema, log, labels, losses, _group_codes(groups, log), segments, examples, notes
+    )
 
 
-def read_partial_truth(schema: Schema, log: Log, labels: Any, losses: Any) -> Any:
-    """Return the losses of an audit, which are missing where nobody labelled."""
-    if labels is None:
-        return losses
-    if losses is not None:
+def read_later_log(
+    schema: Schema,
+    inputs: dict[str, Any],
+    *,
+    labels: Any = None,
+    losses: Any = None,
+    groups: Any = None,
+    by: Any = None,
+    certifies: bool = False,
+) -> LabelledLog:
+    """Check a partly labelled log. In an audit, labels that have drifted must raise its alarm."""
+    if labels is not None and losses is not None:
         raise ValueError("give either labels or losses, not both")
-    truth, predictions = _as_labels(log, labels)
-    is_labelled = ~np.fromiter(map(is_missing, truth), dtype=bool, count=len(truth))
-    errors = np.full(len(log), np.nan)
-    if is_labelled.any():
-        truth, predictions = truth[is_labelled], predictions[is_labelled]
-        is_other_type = isinstance(truth[0], str) != isinstance(predictions[0], str)
-        if is_other_type or len(truth) >= _LABELS_THAT_SHOULD_MATCH:
-            _check_match(schema, predictions, truth, "labels")
-        errors[is_labelled] = _errors(truth, predictions)
-    return errors
+    known = computed_together(labels=labels, losses=losses, groups=groups, by=by, **inputs)
+    labels, losses, groups, by, *_ = known.values()
+    log = schema.read({name: known[name] for name in inputs})
+    if labels is not None:
+        comparison = _compare(schema, log, labels)
+        labels, losses = comparison.labels, comparison.errors()
+        comparison.refuse_other_coding()
+        if certifies and not np.isnan(losses).all():
+            comparison.refuse_misreading(are_classes_given=True)
+    elif losses is not None:
+        losses = _partial_losses(losses, len(log))
+    return LabelledLog(
+        schema, log, labels, losses, _group_codes(groups, log), read_segments(by, log)
+    )
 
 
-def read_examples(schema: Schema, log: Log, examples: Any) -> Examples | None:
+def _compare(schema: Schema, log: Log, labels: Any) -> Comparison:
+    if log.predictions is None:
+        raise ValueError(
+            "labels are compared with the model's predictions, but there are none. Give "
+            "predictions, logits or probabilities, or give losses in place of labels."
+        )
+    column = _as_partial(labels, "labels", len(log))
+    comparison = Comparison.of(column, log.predictions, schema.classes, "labels")
+    predicted, is_right = comparison.names[: comparison.n_classes], comparison.errors() == 0
+    is_real = schema.classes is None and real_valued_complaint(predicted, len(log))
+    if is_real and is_right.mean() < 0.1 and comparison.is_labelled.mean() > 0.5:
+        raise ValueError(
+            "predictions holds real numbers, which hardly ever equal a label. For a regressor, "
+            "give losses, such as the capped absolute error, in place of labels."
+        )
+    return comparison
+
+
+def _group_codes(groups: Any, log: Log) -> Codes | None:
+    return None if groups is None else encode_labels(groups, "groups", len(log))[1]
+
+
+def _as_partial(values: Any, name: str, n_rows: int) -> NDArray[Any]:
+    """Return one cell for each row, where a masked one is None."""
+    column = as_label_column(values.tolist() if np.ma.isMA(values) else values, name)
+    if len(column) != n_rows:
+        raise ValueError(f"{name} has {len(column)} rows, but the log has {n_rows}")
+    return column
+
+
+def _partial_losses(values: Any, n_rows: int) -> Floats:
+    column = _as_partial(values, "losses", n_rows)
+    is_object = column.dtype.kind not in "biuf"
+    missing = np.array(list(map(is_missing, column))) if is_object else np.isnan(column)
+    return np.where(missing, np.nan, as_losses(np.where(missing, 0, column)))
+
+
+def _refuse_sorted(schema: Schema, log: Log, inputs: dict[str, Any], errors: Floats | None) -> None:
+    """An honest model may always predict its first class, but it is then as right as it claims."""
+    name, width = schema.inputs[0].name, schema.inputs[0].width
+    if schema.classes is None or (schema.falling_share < 1 and width > 2):
+        return
+    if len(sorted_steps(as_outputs(inputs[name], name))) < TELLING_COUNT:
+        return
+    claimed = np.mean(1 / (1 + np.exp(-log.doubt)))
+    if (
+        width > 2
+        if errors is None
+        else errors.mean() - claimed > _OVERCONFIDENCE + len(log) ** -0.5
+    ):
+        raise sorted_error(name)
+
+
+def _copied_rows(examples: Examples, log: Log) -> NDArray[np.bool_]:
+    assert log.embeddings is not None
+    is_copy = copies_among(examples.embeddings, log.embeddings)
+    if is_copy.mean() > 0.5:
+        raise ValueError(
+            f"{is_copy.mean():.0%} of the labelled rows are among the examples. A guarantee needs "
+            "rows that the model was not trained on: label other rows, or, if the model never saw "
+            "these, take them out of examples."
+        )
+    return is_copy
+
+
+def _read_examples(
+    schema: Schema, log: Log, examples: Any, labels: NDArray[Any] | None
+) -> Examples | None:
     """Check the pair of the examples' embeddings and their labels or probabilities."""
     if examples is None:
         return None
@@ -68,10 +212,16 @@ def read_examples(schema: Schema, log: Log, examples: Any) -> Examples | None:
         raise TypeError("examples must be a pair: (embeddings, labels)")
     if log.embeddings is None:
         raise ValueError("examples are compared with the log's embeddings, but embeddings is None")
-    embeddings = _example_embeddings(schema, examples[0])
-    if log.predictions is None or examples[1] is None:
+    vectors, values = computed_together(embeddings=examples[0], labels=examples[1]).values()
+    embeddings = _example_embeddings(schema, vectors)
+    if log.predictions is None or values is None:
         return Examples(embeddings, None)
-    targets, shares = _example_targets(schema, log.predictions, examples[1])
+    if schema.predicts_numbers:
+        targets, shares = as_vector(values, "examples[1]"), None
+    elif _holds_probabilities(schema, values):
+        targets, shares = _example_opinions(schema, values)
+    else:
+        targets, shares = _example_labels(schema, log.predictions, values, labels), None
     if len(targets) != len(embeddings):
         raise ValueError(f"examples has {len(embeddings)} embeddings, but {len(targets)} labels")
     return Examples(embeddings, targets, shares)
@@ -89,93 +239,73 @@ def _example_embeddings(schema: Schema, values: Any) -> NDArray[Any]:
             f"examples has {shape[0]:,} rows, but a guard stores at most {limit:,} of "
             f"{logged.width:,} columns. Pass a random sample of them."
         )
-    check_names(logged.columns, column_names(values), "examples[0]")
     if (width := embeddings.shape[1]) != logged.width:
         raise ValueError(f"examples[0] has {width} columns, but embeddings has {logged.width}")
+    logged.check(values, width, "examples[0]")
+    require_finite(embeddings, None, "examples[0]")
     return embeddings
 
 
-def _example_targets(
-    schema: Schema, predictions: NDArray[Any], values: Any
-) -> tuple[NDArray[Any], Floats | None]:
+def _example_labels(
+    schema: Schema, predictions: NDArray[Any], values: Any, labels: NDArray[Any] | None
+) -> NDArray[Any]:
     name = "examples[1]"
-    if schema.predicts_numbers:
-        return as_vector(values, name), None
-    if not _holds_probabilities(schema, values, name):
-        labels = as_label_column(values, name)
-        _check_match(schema, predictions, labels, name)
-        return labels, None
+    column = as_label_column(values, name)
+    distinct, codes = encode_labels(column, name)
+    classes = list(schema.classes or Column.of(predictions).distinct()[0])
+    found = match_labels(distinct, classes, name)
+    new = [label for label, code in zip(distinct, found, strict=True) if code < 0]
+    if blank := [label for label in new if is_no_label(label, schema.classes is not None)]:
+        row = (codes == distinct.index(blank[0])).argmax()
+        raise RowValueError(
+            f"{name} has {blank[0]!r}, a missing label, at", row, ". Leave such examples out."
+        )
+    count = len(classes)
+    is_shifted = classes == list(range(count)) and distinct == list(range(1, count + 1))
+    if is_shifted and (labels is None or count not in labels.tolist()):
+        raise ValueError(
+            f"{name} runs from 1 to {count}, but the classes are 0 to {count - 1}. Subtract 1."
+        )
+    if len(new) == len(distinct):
+        raise ValueError(
+            f"{name} matches no {'prediction' if schema.classes is None else 'class'}: it has "
+            f"labels such as {new[:3]}, and the model predicts ones such as {classes[:3]}."
+        )
+    return column
+
+
+def _example_opinions(schema: Schema, values: Any) -> tuple[NDArray[Any], Floats]:
+    name = "examples[1]"
     probabilities = as_outputs(values, name)
     if schema.classes is None or max(2, probabilities.shape[1]) != len(schema.classes):
         raise ValueError(
             f"{name} has {probabilities.shape[1]} columns. It must hold one label for each row, "
             "or one probability for each column of the log's logits or probabilities."
         )
+    logged, names = schema.inputs[0], column_names(values)
+    if names and logged.columns and sorted(map(str, names)) == sorted(map(str, logged.columns)):
+        logged.check(values, logged.width, name)
     opinion = read_opinion(probabilities, "probabilities", name)
     check_sums(probabilities, name)
+    if schema.falling_share < 1 and len(sorted_steps(probabilities)) >= 10 * TELLING_COUNT:
+        raise sorted_error(name)
     return schema.class_array[opinion.choice], 1 / (1 + np.exp(opinion.doubt))
 
 
-def _holds_probabilities(schema: Schema, values: Any, name: str) -> bool:
+def _holds_probabilities(schema: Schema, values: Any) -> bool:
     """Whether each row has several numbers, or one that is no label of two classes."""
-    shape = getattr(values, "shape", None) or (1, *np.shape(values[0] if len(values) else 0))
+    first = values[0] if isinstance(values, list | tuple) and values else ""
+    shape = getattr(values, "shape", None) or (
+        1,
+        *(() if isinstance(first, str) else np.shape(first)),
+    )
     if len(shape) == 2 and shape[1] > 1 and not isinstance((schema.classes or [0])[0], tuple):
         return True
-    column = as_label_column(values, name)
+    column = as_label_column(values, "examples[1]")
     if holds_lists(column):
-        return not isinstance(column[0], tuple)
+        return not (isinstance(column[0], tuple | str) and column[0] in (schema.classes or column))
     if schema.classes is None or len(schema.classes) != 2 or column.dtype.kind != "f":
         return False
-    return any(0 < value < 1 and value not in schema.classes for value in column.tolist())
-
-
-def _as_labels(log: Log, labels: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-    if log.predictions is None:
-        raise ValueError(
-            "labels are compared with the model's predictions, but there are none. Give "
-            "predictions, logits or probabilities, or give losses in place of labels."
-        )
-    truth = as_label_column(labels, "labels")
-    if len(truth) != len(log):
-        raise ValueError(f"labels has {len(truth)} rows, but the log has {len(log)}")
-    return truth, log.predictions
-
-
-def _errors(truth: NDArray[Any], predictions: NDArray[Any]) -> Floats:
-    labels, true_codes = encode_labels(truth, "labels")
-    predicted, codes = encode_labels(predictions, "predictions")
-    code_of = {label: code for code, label in enumerate(labels)}
-    as_truth: Codes = np.array([code_of.get(label, -1) for label in predicted])
-    return np.not_equal(as_truth[codes], true_codes).astype(np.float64)
-
-
-def _check_match(schema: Schema, predictions: NDArray[Any], truth: NDArray[Any], name: str) -> None:
-    """Refuse labels that cannot be the model's, since every row would count as an error."""
-    labels, codes = encode_labels(truth, name)
-    classes = list(schema.classes or encode_labels(predictions, "predictions")[0])
-    if schema.classes is None and real_valued_complaint(classes, len(predictions)):
-        raise ValueError(
-            "predictions holds real numbers, which hardly ever equal a label. For a regressor, "
-            "give losses, such as the capped absolute error, in place of labels."
-        )
-    known = set(classes)
-    is_known = np.array([label in known for label in labels])[codes]
-    if not is_known.any():
-        source = "prediction" if schema.classes is None else "class"
-        advice = "" if schema.classes is None else " Name the model's columns with classes=."
-        raise ValueError(
-            f"{name} matches no {source}: it has labels such as {labels[:3]}, and the model "
-            f"predicts ones such as {classes[:3]}.{advice}"
-        )
-    count = len(classes)
-    if schema.classes == tuple(range(count)) and labels == list(range(1, count + 1)):
-        warn(
-            f"{name} runs from 1 to {count}, but the classes are 0 to {count - 1}. If the model's "
-            f"first column stands for 1, pass classes=range(1, {count + 1})."
-        )
-    elif schema.classes is not None and is_known.mean() < 0.5:
-        warn(
-            f"{name} matches none of the {count} classes in {1 - is_known.mean():.0%} of the rows, "
-            "which count as errors of the model. Name its columns with classes=. If you logged "
-            "only the predicted class's probability, pass it as certainty=, with predictions=."
-        )
+    distinct = np.unique(column)
+    is_new = match_labels(distinct[:3].tolist(), schema.classes, "examples[1]") < 0
+    return bool(is_new.any() and ((distinct > 0) & (distinct < 1)).any())
