@@ -1,67 +1,85 @@
 """The guard's coverage, guarantee and speed, on logs of real models."""
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from benchmarks import Row, Run
-from benchmarks.guard import coverage, guarantee, speed
-from benchmarks.guard.logs import LOGS, Log
+from benchmarks.guard import coverage, guarantee
+from benchmarks.guard.logs import FEATURE_LOGS, LOGS, Log
+from benchmarks.timing import in_turns
+from solver import solve
+from solver.guard import Guard
 
-#: The numbers of labels, and the draws for each. Coverage at few labels is very noisy.
-_DRAWS = {200: 100, 500: 100, 2000: 30, 6000: 12}
-_HEADLINE_DRAWS = {500: 300, 2000: 60}
-# The estimators need a probability for each class, and take seconds for each fit.
-_ESTIMATOR_LOGS = ("banking77", "cifar10", "imdb", "mmlu")
-_ESTIMATOR_DRAWS = {500: 30, 2000: 10, 6000: 5}
-
-
-def coverage_table(run: Run) -> Iterator[Row]:
-    for name in ["imdb"] if run.quick else LOGS:
-        draws = _DRAWS | (_HEADLINE_DRAWS if name == "banking77" else {})
-        for inputs, log in _variants(LOGS[name](run.data)):
-            for row in _compare(log, coverage.guard, draws, run):
-                yield {"log": name, "inputs": inputs} | row
+#: The labels, in units of 1 / risk, and the draws for each. Coverage at few labels is very noisy.
+_FEATURE_DRAWS = {6: 60, 12: 60, 30: 30, 60: 20}
+#: The same for plain numbers of labels.
+_EMBEDDING_DRAWS = {500: 40, 2000: 16, 6000: 6}
 
 
-def estimator_table(run: Run) -> Iterator[Row]:
-    for name in ["imdb"] if run.quick else _ESTIMATOR_LOGS:
-        for row in _compare(LOGS[name](run.data), coverage.estimator, _ESTIMATOR_DRAWS, run):
-            yield {"log": name} | row
+def features_table(run: Run) -> Iterator[Row]:
+    for name in ["imdb-noise"] if run.quick else FEATURE_LOGS:
+        log = FEATURE_LOGS[name](run.data)
+        for errors, n_draws in ({6: 2} if run.quick else _FEATURE_DRAWS).items():
+            n_labels = round(errors / log.risk)
+            row = {"log": name, "risk": log.risk, "labels_times_risk": errors, "labels": n_labels}
+            yield row | coverage.compare(log, n_labels, n_draws)._asdict()
+
+
+def embeddings_table(run: Run) -> Iterator[Row]:
+    names = ["banking77", "letter-network", "covtype-network", "pendigits-network", "letter-forest"]
+    for name in names[: 1 if run.quick else None]:
+        log = LOGS[name](run.data)
+        variants = {"examples": log, "embeddings": log.without_examples()}
+        variants |= {"noise": log.with_useless_embeddings()} if name == "banking77" else {}
+        for inputs, variant in variants.items():
+            for n_labels, n_draws in ({500: 2} if run.quick else _EMBEDDING_DRAWS).items():
+                row = {"log": name, "risk": log.risk, "inputs": inputs, "labels": n_labels}
+                yield row | coverage.compare(variant, n_labels, n_draws)._asdict()
 
 
 def guarantee_table(run: Run) -> Iterator[Row]:
-    n_samples = 2 if run.quick else 400
-    for scenario in guarantee.SCENARIOS:
-        broken, covered = guarantee.simulate(scenario, False, n_samples)
-        at_boundary, _ = guarantee.simulate(scenario, True, n_samples)
-        shares = {"coverage": covered, "broken": broken, "broken_at_boundary": at_boundary}
-        yield {"score": scenario.name, "labels": scenario.n_labels} | shares
+    n_samples = 2 if run.quick else 1000
+    for name, world in guarantee.WORLDS.items():
+        broken, covered = guarantee.simulate(world, n_samples)
+        row = {"world": name, "labels": world.n_labels, "samples": n_samples}
+        yield row | {"coverage": covered, "broken": broken}
 
 
 def speed_table(run: Run) -> Iterator[Row]:
-    return (timing._asdict() for timing in speed.measure(LOGS["banking77"](run.data)))
+    """Time a fit beside one `solve` on all its rows, on a log whose features teach the score."""
+    rng = np.random.default_rng(0)
+    for n_labels in [500] if run.quick else [2000, 20_000]:
+        features, logits = rng.normal(size=(n_labels, 10)), np.abs(rng.normal(1, 2, n_labels))
+        errors = 1.0 * (rng.logistic(size=n_labels) < features[:, :3].sum(axis=1) - logits)
+        log = Log({"logits": logits, "features": features}, {"losses": errors}, 0.05)
+        guard, row = Guard.fit(**log.arguments()), log.rows(np.arange(1)).inputs
+        calls: dict[str, Any] = {
+            "fit": partial(Guard.fit, **log.arguments()),
+            "solve": partial(solve, features, errors, 1 / n_labels),
+            "decide_one_row": partial(guard.decide, **row),
+        }
+        seconds = {f"{name}_seconds": each.seconds for name, each in in_turns(calls).items()}
+        yield {"labels": n_labels} | seconds
 
 
-def _variants(log: Log) -> Iterator[tuple[str, Log]]:
-    if log.examples is not None:
-        yield "examples", log
-        yield "embeddings", log.without_examples()
-    else:
-        yield "features" if "features" in log.inputs else "outputs", log
-    yield "noise", log.with_useless_embeddings()
-
-
-def _compare(
-    log: Log, contestant: coverage.Contestant, draws: dict[int, int], run: Run
-) -> Iterator[Row]:
-    for n_labels, n_draws in ({500: 2} if run.quick else draws).items():
-        if n_labels < len(log):
-            paired = coverage.compare(log, contestant, n_labels, n_draws)
-            yield {"risk": log.risk, "labels": n_labels} | paired._asdict()
+def summary(saved: dict[str, Any]) -> Iterator[Row]:
+    if "features" in saved:
+        for errors, rows in saved["features"].groupby("labels_times_risk"):
+            is_noise = rows.log.str.endswith("noise")
+            gains = {
+                "mean": rows.gain.mean(),
+                "median": rows.gain.median(),
+                "worst": rows.gain.min(),
+            }
+            yield {"labels_times_risk": errors} | gains | {"noise": rows.gain[is_noise].mean()}
 
 
 TABLES = {
-    "coverage": coverage_table,
-    "estimators": estimator_table,
+    "features": features_table,
+    "embeddings": embeddings_table,
     "guarantee": guarantee_table,
     "speed": speed_table,
 }

@@ -15,6 +15,7 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 
 from benchmarks.datasets import load, log_path
@@ -147,6 +148,50 @@ def _resnet(data: Path) -> Log:
     return Log(inputs, {"labels": table["true_label"].astype(int)}, risk=0.02)
 
 
+def _with_noise(name: str, data: Path) -> Log:
+    log = LOGS[name](data)
+    noise = np.random.default_rng(0).normal(size=(len(log), 10))
+    inputs = {key: values for key, values in log.inputs.items() if key != "embeddings"}
+    return replace(log, inputs=inputs | {"features": noise}, examples=None)
+
+
+def _with_retrieval(data: Path) -> Log:
+    """The features are the similarities of the nearest example for and against the prediction."""
+    log = _banking77(data)
+    logits, (examples, labels) = log.inputs["logits"], log.examples
+    similar = log.inputs["embeddings"].astype(np.float32) @ examples.astype(np.float32).T
+    agrees = labels == logits.argmax(axis=1)[:, None]
+    nearest = [similar.max(axis=1, where=side, initial=-1) for side in (agrees, ~agrees)]
+    return replace(log, inputs={"logits": logits, "features": np.transpose(nearest)}, examples=None)
+
+
+def _with_other_prompts(data: Path) -> Log:
+    """One prompt answers. The features are what nine others give that answer, and the subject."""
+    with np.load(log_path("mmlu.npz", data)) as file:
+        probabilities, y, subject = file["probabilities"], file["y"], file["subject"]
+    others = probabilities[np.arange(len(y)), 1:, probabilities[:, 0].argmax(axis=1)]
+    columns = [others.mean(axis=1), others.std(axis=1), subject.astype(str)]
+    features = np.array(columns, dtype=object).T
+    return Log({"probabilities": probabilities[:, 0], "features": features}, {"labels": y}, 0.3)
+
+
+def _with_columns(name: str, model: Any, risk: float, second: bool, data: Path) -> Log:
+    """The features are the model's raw inputs or, with `second`, a forest's opinion."""
+    X, y, seen = table_rows(name, data)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        probabilities = model.fit(X[seen], y[seen]).predict_proba(X[~seen])
+    features = X[~seen]
+    if second:
+        forest = RandomForestClassifier(30, random_state=0).fit(X[seen], y[seen])
+        opinion = forest.predict_proba(features)
+        agreement = opinion[np.arange(len(opinion)), probabilities.argmax(axis=1)]
+        features = np.column_stack([agreement, opinion.max(axis=1)])
+    errors = model.classes_[probabilities.argmax(axis=1)] != y[~seen]
+    return Log(
+        {"probabilities": probabilities, "features": features}, {"losses": 1.0 * errors}, risk
+    )
+
+
 def table_rows(name: str, data: Path) -> tuple[NDArray, NDArray, NDArray]:
     """Return standardized random rows, their targets, and a mask of those that train the model."""
     X, y = load(name, data)
@@ -174,4 +219,23 @@ LOGS: dict[str, Callable[[Path], Log]] = {
     "pendigits-network": partial(_network, "pendigits", 0.02),
     "letter-forest": partial(_forest, "letter", 0.02),
     "housing-forest": _housing,
+}
+
+_NETWORK = MLPClassifier((64,), max_iter=40, random_state=0)
+_LINEAR = LogisticRegression(max_iter=200)
+#: Logs with `features`. A name ends with what those are.
+FEATURE_LOGS: dict[str, Callable[[Path], Log]] = {
+    **{
+        f"{name}-noise": partial(_with_noise, name)
+        for name in ("banking77", "cifar10", "imdb", "mmlu", "resnet110")
+    },
+    "banking77-retrieval": _with_retrieval,
+    "mmlu-prompts": _with_other_prompts,
+    "letter-network-forest": partial(_with_columns, "letter", _NETWORK, 0.05, True),
+    "covtype-network-forest": partial(_with_columns, "covtype", _NETWORK, 0.15, True),
+    "avila-linear-forest": partial(_with_columns, "avila", _LINEAR, 0.1, True),
+    "ijcnn1-linear-forest": partial(_with_columns, "ijcnn1", _LINEAR, 0.02, True),
+    "pendigits-bayes-forest": partial(_with_columns, "pendigits", GaussianNB(), 0.02, True),
+    "codrna-linear-columns": partial(_with_columns, "codrna", _LINEAR, 0.02, False),
+    "housing-forest-columns": _housing,
 }
