@@ -34,9 +34,6 @@ _LEFT_OUT = -(2.0**26)
 # The least weight of a neighbour, beside the nearest one's 1, is exp of this. It bounds the vote.
 _LEAST_LOG_WEIGHT = -30.0
 
-# In 1 - cosine. A row that was embedded twice, or stored in half precision, stays this close.
-_COPY_DISTANCE = 1e-4
-
 _SHARPNESSES = 2.0 ** np.arange(1.0, 9.1, 0.25)
 # So many stored rows choose the sharpness, each by so many neighbours. More only cost time.
 _PROBES, _PROBE_NEIGHBOURS = 400, 128
@@ -87,20 +84,6 @@ class Neighbours:
             products = self._products_with_others(rows, stored_groups)
             signals[order[rows]] = self._vote(products, predicted[order[rows]])
         return signals
-
-    def excess_of_copies(self, embeddings: NDArray[Any]) -> float:
-        """Return the share of these rows with a stored near-copy, less what chance explains.
-
-        Traffic that repeats stored rows by chance repeats itself too, and so do the stored rows.
-        """
-        sample = self._directions_of(embeddings[:: 1 + len(embeddings) // _PROBES])
-        probes = self._matrix[:: 1 + len(self._matrix) // _PROBES]
-        copied = np.mean(_count_copies(sample, self._matrix) > 0)
-        stored_repeats = np.mean(_count_copies(probes, self._matrix) > 1)
-        # A small sample may show no repeat by luck, so one pair is added.
-        repeats = min((np.sum(_count_copies(sample, sample) > 1) + 2) / len(sample), 1.0)
-        by_chance = 1 - (1 - repeats) ** max(1, len(self._matrix) / len(sample))
-        return float(copied - min(stored_repeats, by_chance))
 
     @cached_property
     def _matrix(self) -> Singles:
@@ -216,16 +199,6 @@ def _log_losses(
     weights = (np.exp(np.maximum(s * similarities, _LEAST_LOG_WEIGHT)) for s in _SHARPNESSES)
     losses = [log_loss(np.average(support, axis=1, weights=each)) for each in weights]
     return np.array(losses), log_loss(guess)
-
-
-def _count_copies(rows: Singles, others: Singles) -> Codes:
-    """Return how many of `others` each row nearly equals."""
-    own, theirs = (np.einsum("ij,ij->i", each, each) / 2 for each in (rows, others))
-    least = own - _COPY_DISTANCE * _LONGEST**2
-    blocks = _blocks(len(rows), len(others))
-    return np.concatenate(
-        [(rows[block] @ others.T - theirs >= least[block, None]).sum(axis=1) for block in blocks]
-    )
 
 
 def _directions(embeddings: NDArray[Any], centre: Floats) -> Singles:

@@ -145,6 +145,15 @@ class Score:
     def used_codes(self) -> list[int]:
         return [] if self.rounds is None else list(self.rounds.effects)
 
+    def used_last(self) -> tuple[list[int], list[int]]:
+        """Return the columns of numbers and of codes that the last round weighs."""
+        if (rounds := self.rounds) is None:
+            return [], []
+        is_used = (rounds.weights[-1] != 0) | (rounds.if_missing[-1] != 0)
+        is_used[:1] |= self.prior.has_vote
+        numbers = [column for column, used in zip(rounds.columns, is_used, strict=True) if used]
+        return numbers, [column for column, table in rounds.effects.items() if table[-1].any()]
+
     def to_dict(self) -> dict[str, Any]:
         """Return plain values and arrays. Their names are part of the guard's file format."""
         if self.rounds is None:

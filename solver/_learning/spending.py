@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, logit
 
 from solver._base.arrays import Floats, Seed
 from solver._base.labels import Codes
@@ -30,6 +31,8 @@ _MOST_READ = 0.6
 # Only rows whose odds of a loss are this many times the target's are read: a certified rule would
 # stop before them anyway. A lower figure trains on more rows, and caps the coverage.
 _HOPELESS_ODDS = 8.0
+# A smaller random share says too little of where that rule would stop.
+_ROWS_TO_FORECAST = 20
 # A cap lies this far under the last score read, which another processor may round differently.
 _CAP_MARGIN = 1e-6
 # More training rows than this would only cost time.
@@ -138,7 +141,9 @@ def _learn(
 ) -> tuple[Score, NDArray[np.bool_]]:
     """Read the rows that each round's score likes least, and fit again. Return all that were."""
     log_odds, sizes = prior(signals), (signals.codes.max(axis=0, initial=-1) + 1).tolist()
-    is_acceptable = signals.doubt < np.inf
+    is_acceptable, n_first = signals.doubt < np.inf, int(read.sum())
+    if isinstance(target.risk, dict):  # A cap must spare the rows that any segment could accept.
+        target = replace(target, risk=max(target.risk.values()))
 
     def fit() -> Rounds:
         rows = np.flatnonzero(read & is_acceptable)
@@ -154,16 +159,16 @@ def _learn(
         step = max(_LEAST_ROUND, round(_ROUND_SHARE * len(losses)))
         # Until a row is read, the score may be overconfident, and so the floor is a lower one.
         is_first = not read.any()
-        floor = _log_odds_of_loosest(target) + (0.0 if is_first else math.log(_HOPELESS_ODDS))
+        floor = _floor(target.unit_risk, 1.0 if is_first else _HOPELESS_ODDS, scores[:n_first])
         caps.append(max(floor, waiting[-step] - _CAP_MARGIN if len(waiting) >= step else floor))
         reached = ~read & is_acceptable & (scores >= caps[-1])
         read = read | reached
         rounds.append(fit() if reached.any() else rounds[-1])
         goes_on = caps[-1] > floor or (is_first and reached.any())
         has_ended = not goes_on or read.mean() >= _MOST_READ
-    joined = _joined(rounds, prior)
-    _reject_new_gaps(joined, signals.codes[read])
-    return Score(prior, joined, np.array(caps)), read
+    score = Score(prior, _joined(rounds, prior), np.array(caps))
+    _reject_new_gaps(score, signals.codes[read])
+    return score, read
 
 
 def _joined(rounds: list[Rounds], prior: Prior) -> Rounds:
@@ -173,20 +178,25 @@ def _joined(rounds: list[Rounds], prior: Prior) -> Rounds:
     return Rounds.stack(rounds, np.flatnonzero(is_used).tolist())
 
 
-def _reject_new_gaps(rounds: Rounds, training_codes: NDArray[Any]) -> None:
-    """Give +inf to an input that lacks a signal which the score uses and no training row lacked."""
-    rounds.if_missing[-1, ~rounds.scaling.has_gaps[-1]] = np.inf
-    for column, effects in rounds.effects.items():
+def _reject_new_gaps(score: Score, training_codes: NDArray[Any]) -> None:
+    """Give +inf to an input that lacks a signal of the last round which no training row lacked."""
+    rounds, (numbers, codes) = score.rounds, score.used_last()
+    assert rounds is not None
+    rounds.if_missing[-1, np.isin(rounds.columns, numbers) & ~rounds.scaling.has_gaps[-1]] = np.inf
+    for column in codes:
         if (training_codes[:, column] != -2).all():
-            effects[-1, -2] = np.inf
+            rounds.effects[column][-1, -2] = np.inf
 
 
-def _log_odds_of_loosest(target: Target) -> float:
-    """A cap holds in all segments, so it must spare the rows that any of them could accept."""
-    if isinstance(target.risk, dict):
-        target = replace(target, risk=max(target.risk.values()))
-    risk = min(max(target.unit_risk, 1e-12), 1 - 1e-12)
-    return math.log(risk / (1 - risk))
+def _floor(risk: float, odds_ratio: float, of_random_share: Floats) -> float:
+    """Return the score under which a rule might accept rows, so that no cap may lie there."""
+    floor = float(logit(np.clip(risk, 1e-12, 1 - 1e-12))) + math.log(odds_ratio)
+    if len(of_random_share) < _ROWS_TO_FORECAST:
+        return floor
+    # The random share shows how far a rule could get, if the score's log-odds are right.
+    scores = np.sort(of_random_share)
+    is_too_risky = np.cumsum(expit(scores) - risk) > 0
+    return max(floor, float(scores[is_too_risky].min(initial=np.inf)))
 
 
 def _knots(doubt: Floats, losses: Floats) -> Floats:

@@ -1,169 +1,296 @@
-"""Choosing a guard's score and setting its rule. This file alone decides where each label goes.
+"""The bodies of `Guard.fit` and `Guard.calibrate`, on checked logs. Serving never imports them.
 
-With a guarantee, the plan follows from the number of rows, the kinds of input and the examples.
-It never follows from the log's labels. docs/guard-method.md has the table and the proofs.
+`_learning/spending.py` decides where each label goes. Here the log becomes its signals, of which
+only the vote of stored rows needs labels: those of the random share.
 """
 
-import math
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import xlogy
 
-from solver._base.arrays import Floats
-from solver._learning import spending
-from solver._learning.folds import RowIndices, Split
-from solver.guard._log import Schema
-from solver.guard._scores import (
-    CEILING,
-    CappedVote,
-    FixedVote,
-    Learned,
-    OwnDoubt,
-    Reference,
-    Score,
-    first_guess,
-)
-from solver.guard._target import Target
-from solver.guard._teaching import Labelled, Learner, learn_score, learn_vote_weight, sele_weights
-from solver.selective import Rule, RuleSet, aurc
-from solver.selective._rule import attach
+from solver._base.arrays import Floats, Seed, as_generator
+from solver._base.copies import SeenRows
+from solver._base.errors import warn
+from solver._base.labels import Codes, encode_labels
+from solver._learning.neighbours import store
+from solver._learning.score import Score
+from solver._learning.spending import count_first_rows, draw_rows, spend_labels
+from solver._learning.table import Encoding
+from solver._learning.training import LEAST_CATEGORY_ROWS
+from solver.guard._log import Log
+from solver.guard._report import Report, labels_needed
+from solver.guard._score import GuardScore, Voters, lengths_of, signals_of
+from solver.guard._truth import Examples, LabelledLog
+from solver.selective import Rule, RuleSet
+from solver.selective._target import Target, coverage_of, find_copies
 
-#: The most rows that teach a score. They are stored, and more would add little.
-MAX_LEARNING_ROWS = 10_000
-_LEAST_ROWS_TO_SPLIT = 50
-# Without a guarantee nothing is spent on testing, and this many errors pay for learning.
-_ERRORS_TO_LEARN_FREELY = 100
-# These two count in multiples of the fewest rows that can certify anything. Below the first,
-# every row is needed for the test. Below the second, halving the level would cost up to 20 points.
-_TO_REVEAL, _TO_SHARE_LEVEL = 4 / 3, 4.0
-# A segment may be small however many rows there are, so there the doubt keeps most of the level.
-_BASELINE_SHARE_BY_SEGMENT = 0.95
+# Fewer stored rows than the first are too far apart to vote, and more than the second add little.
+_LEAST_VOTERS, _MOST_VOTERS = 20, 10_000
+# An embedding is unlike the stored ones if it is this many times shorter or longer than all.
+_LENGTH_FACTOR = 3.0
+# The log-likelihood ratio that refutes a random draw. One passes it about once in 100,000 logs.
+_NO_RANDOM_DRAW = 14.0
 
 
-class Outcome(NamedTuple):
-    score: Score
-    rule: Rule | RuleSet
-    #: Rows that shaped no score in the running, or all rows, and the winner's scores of them.
-    rows: RowIndices
-    uncertainty: Floats
-    #: How many rows taught the challenger, whether or not it won.
-    n_taught: int = 0
-    #: The challenger, if it lost.
-    loser: Score | None = None
+def fit(
+    data: LabelledLog, target: Target, random_state: Seed, verbose: bool
+) -> tuple[GuardScore, Rule | RuleSet, Report]:
+    schema, losses, notes = data.schema, data.losses, list(data.notes)
+    target.check(losses)
+    rng = as_generator(random_state)
+    examples = data.examples and _store_examples(data.examples, schema.predicts_numbers, rng, notes)
+    encoding = None if data.log.features is None else _encoding(data.log, notes)
+    plain = signals_of(data.log, [], encoding)
+    inputs = [*plain, *([] if data.log.embeddings is None else [data.log.embeddings])]
+    if data.segments is not None:
+        inputs.append(encode_labels(data.segments, "by")[1])
+    copies = find_copies(inputs, losses)
+
+    def doubt_alone(quiet: bool) -> Any:
+        options: dict[str, Any] = {"groups": data.groups, "by": data.segments, "copies": copies}
+        options |= {"random_state": random_state, "whole_ties": True, "quiet": quiet}
+        return target.rule(data.log.doubt, losses, **options)
+
+    rows = draw_rows(inputs, losses, data.groups, random_state)
+    has_log_odds, has_embeddings = schema.classes is not None, data.log.embeddings is not None
+    n_first = count_first_rows(
+        len(rows),
+        target,
+        has_log_odds=has_log_odds,
+        has_doubt=has_log_odds or schema.has("certainty"),
+        large=has_embeddings,
+    )
+    stores_rows = has_embeddings and n_first >= _LEAST_VOTERS
+    if examples is None and encoding is None and not stores_rows:
+        if has_embeddings:
+            notes.append("The labels are too few to gain from embeddings without examples.")
+        score, rule = GuardScore(Score(), [], None), doubt_alone(quiet=False)
+        found = report(data, target, rule, data.log.doubt, slice(None))
+        return score, rule, replace(found, signals=_names(score, data, []), notes=notes)
+
+    if target.confidence is None:  # Nothing is tested, so all rows of a group may teach.
+        rows = draw_rows(inputs, losses, None, random_state)
+        n_first = len(rows)
+    log = data.log.take(rows)
+    labels, groups, segments, copies_drawn = (
+        None if each is None else each[rows]
+        for each in (data.labels, data.groups, data.segments, copies)
+    )
+    voters = [] if examples is None else [examples]
+    votes = [each.signals(log, verbose) for each in voters]
+    if stores_rows:
+        stored, vote = _store_first_rows(log, labels, losses[rows], groups, n_first, rng, verbose)
+        voters, votes = [*voters, stored], [*votes, vote]
+    signals = signals_of(log, votes, encoding)
+    learned, rule, n_taught = spend_labels(
+        signals,
+        losses[rows],
+        target,
+        n_first=n_first,
+        has_log_odds=has_log_odds,
+        has_vote=examples is not None and examples.labels is not None,
+        groups=groups,
+        by=segments,
+        copies=copies_drawn,
+        random_state=random_state,
+    )
+    score = _without_unused(learned, voters, encoding)
+    shown = slice(None if target.confidence is None else n_first, None)
+    found = report(data, target, rule, learned(signals)[shown], rows[shown])
+    names = ["the examples"] * (examples is not None) + ["the stored labelled rows"] * stores_rows
+    found = replace(found, signals=_names(score, data, names), n_taught=n_taught, notes=notes)
+    if target.risk is not None:  # That rule is never used, so it costs no confidence.
+        alone = coverage_of(doubt_alone(quiet=True), data.log.doubt, data.segments)
+        found = replace(found, baseline_coverage=alone)
+    if target.confidence is not None:
+        found = replace(found, n_certified=len(rows) - n_taught)
+    return score, rule, found
 
 
-@dataclass(frozen=True)
-class Fitting:
-    """One call of `Guard.fit`, with everything checked."""
-
-    schema: Schema
-    data: Labelled
-    examples: Reference | None
-    target: Target
-    by: NDArray[Any] | None
-    rng: np.random.Generator
-    verbose: bool = False
-    learner: Learner = sele_weights
-
-    def run(self) -> Outcome:
-        everything = np.arange(len(self.data.log))
-        if self._can_learn():
-            learning, certifying = self._split()
-            return self._compete(self._learn(learning), certifying)
-        vote = self.examples
-        if vote is not None and vote.labels is not None and self._has_doubt:
-            if self.target.confidence is None or self._evidence >= _TO_SHARE_LEVEL:
-                return self._compete(FixedVote(vote, self.schema.has("certainty")), everything)
-            if self._evidence >= _TO_REVEAL and self._can_reveal(vote.labels):
-                return self._learn_from_doubtful_rows(vote)
-        doubt = OwnDoubt()(self.data.log)
-        return Outcome(OwnDoubt(), self._rule(doubt, everything), everything, doubt)
-
-    @property
-    def n_units(self) -> int:
-        groups = self.data.groups
-        return len(self.data.log) if groups is None else int(groups.max()) + 1
-
-    @property
-    def _has_doubt(self) -> bool:
-        return self.schema.classes is not None or self.schema.has("certainty")
-
-    @property
-    def _evidence(self) -> float:
-        assert self.target.confidence is not None
-        return self.n_units * self.target.unit_risk / -math.log1p(-self.target.confidence)
-
-    def _can_learn(self) -> bool:
-        has_signals = self.schema.has("embeddings") or self.schema.has("features")
-        if not has_signals or self.n_units < _LEAST_ROWS_TO_SPLIT:
-            return False
-        if not self._has_doubt:
-            return True
-        if self.target.confidence is None:
-            return bool(np.count_nonzero(self.data.losses) >= _ERRORS_TO_LEARN_FREELY)
-        return spending.can_afford_learning(self.n_units, self.target.unit_risk)
-
-    def _can_reveal(self, voters: tuple[Any, ...]) -> bool:
-        """Revealing needs independent rows. With no second rule, it also needs a sound vote."""
-        classes = self.schema.classes
-        is_plain = self.data.groups is None and self.by is None
-        return is_plain and classes is not None and set(classes) <= set(voters)
-
-    def _split(self) -> Split:
-        n_rows = len(self.data.log)
-        learning, certifying = spending.split_rows(
-            n_rows, self._learning_share(), self.rng, self.data.groups
+def calibrate(
+    data: LabelledLog,
+    uncertainty: Floats,
+    seen: SeenRows | None,
+    target: Target,
+    random_state: Seed,
+) -> tuple[Rule | RuleSet, Report]:
+    """Certify a fixed score on a log in which a loss of NaN is no label."""
+    losses, by = data.losses, data.segments
+    if losses is None or np.isnan(losses).all():
+        raise ValueError("calibrate needs labels or losses, but no row has one")
+    labelled = data.log.take(np.flatnonzero(~np.isnan(losses)))
+    if seen is not None and (share := seen.share_of(labelled.as_table())):
+        raise ValueError(
+            f"about {share:.0%} of the labelled rows are rows that the guard was fitted on, and a "
+            "label that taught the score cannot certify it. Pass only rows that were logged since, "
+            "or fit a new guard on all of them."
         )
-        if len(learning) > MAX_LEARNING_ROWS:  # Large groups. Their other rows serve nothing.
-            learning = np.sort(self.rng.choice(learning, MAX_LEARNING_ROWS, replace=False))
-        return learning, certifying
+    segments = np.zeros(len(losses), np.intp) if by is None else encode_labels(by, "by")[1]
+    rows = draw_rows([uncertainty, segments], np.isnan(losses) * 1.0, data.groups, random_state)
+    for segment in np.unique(segments):
+        own = rows[segments[rows] == segment]
+        _check_draw(uncertainty[own], ~np.isnan(losses[own]))
+    rule = target.rule(
+        uncertainty, losses, groups=data.groups, by=by, random_state=random_state, capped=True
+    )
+    return rule, report(data, target, rule, uncertainty, slice(None))
 
-    def _learning_share(self) -> float:
-        return min(spending.LEARNING_SHARE, MAX_LEARNING_ROWS / self.n_units)
 
-    def _learn(self, learning: RowIndices) -> Learned:
-        rows, has_certainty = self.data.take(learning), self.schema.has("certainty")
-        return learn_score(rows, self.examples, has_certainty, self.learner, self.rng, self.verbose)
+def report(
+    data: LabelledLog, target: Target, rule: Rule | RuleSet, uncertainty: Floats, rows: Any
+) -> Report:
+    """Report on a rule whose score no label taught. `uncertainty` is that of these `rows`."""
+    value, losses = getattr(target, target.name), data.losses[~np.isnan(data.losses)]
+    rules = rule.rules.values() if isinstance(rule, RuleSet) else [rule]
+    n_units = len(losses) if data.groups is None else len(np.unique(data.groups))
+    is_labelled = ~np.isnan(data.losses[rows])
+    tested = uncertainty[is_labelled], data.losses[rows][is_labelled]
+    return Report(
+        target=target.name,
+        value=None if isinstance(value, dict) else value,
+        counts_errors=target.max_loss is None and bool(np.isin(losses, (0, 1)).all()),
+        grouped=data.groups is not None,
+        n_rows=len(losses),
+        mean_loss=float(losses.mean()),
+        signals=[],
+        n_taught=0,
+        n_certified=sum(each.certificate.n_rows for each in rules if each.certificate),
+        coverage=coverage_of(
+            rule, uncertainty, None if data.segments is None else data.segments[rows]
+        ),
+        baseline_coverage=None,
+        labels_needed=labels_needed(rule, target, *tested, n_units),
+        notes=list(data.notes),
+    )
 
-    def _compete(self, challenger: Score, certifying: RowIndices) -> Outcome:
-        """Keep the better of the doubt on all rows and `challenger` on the certifying ones."""
-        data, everything = self.data, np.arange(len(self.data.log))
-        doubt = OwnDoubt()(data.log)
-        scores = challenger(data.log.take(certifying), self.verbose)
-        if self.target.confidence is None:
-            losses = data.losses[certifying]
-            won = aurc(scores, losses) < aurc(doubt[certifying], losses)
-            rule = self._rule(scores, certifying) if won else self._rule(doubt, everything)
-        else:
-            options = {"groups": data.groups, "by": self.by, "rng": self.rng, **self.target.test}
-            if self.by is not None:
-                options["baseline_share"] = _BASELINE_SHARE_BY_SEGMENT
-            verdict = spending.certify_wider(doubt, data.losses, scores, certifying, **options)
-            won, rule = verdict.challenger_won, verdict.rule
-        n_taught = len(everything) - len(certifying)
-        if won:
-            return Outcome(challenger, rule, certifying, scores, n_taught)
-        return Outcome(OwnDoubt(), rule, certifying, doubt[certifying], n_taught, challenger)
 
-    def _learn_from_doubtful_rows(self, examples: Reference) -> Outcome:
-        """Weigh the vote on rows too bad to accept, and spend the whole level on the others."""
-        log, everything = self.data.log, np.arange(len(self.data.log))
-        vote = examples.signals(log, self.verbose)[:, 0]
-        guess = first_guess(log.doubt, vote)
-        losses = self.data.losses / self.target.largest_loss
-        cap = spending.revealed_from(guess, losses, self.target.unit_risk)
-        revealed = guess >= cap
-        weight = learn_vote_weight(log.doubt[revealed], vote[revealed], losses[revealed])
-        score = CappedVote(examples, weight, cap)
-        scores = score.of(log.doubt, vote)
-        # A test never reads a row at +inf. The ceiling then rejects the same inputs as +inf did.
-        rule = self._rule(np.where(revealed, np.inf, scores), everything)
-        assert isinstance(rule, Rule) and rule.certificate is not None  # noqa: PT018
-        capped = attach(rule.certificate, Rule(min(rule.threshold, CEILING)))
-        return Outcome(score, capped, everything, scores, int(revealed.sum()))
+def _check_draw(uncertainty: Floats, is_labelled: NDArray[np.bool_]) -> None:
+    """Refuse labels that are clearly denser on one side of some score, up to the last of them."""
+    within = uncertainty <= uncertainty[is_labelled & (uncertainty < np.inf)].max(initial=-np.inf)
+    values, tie = np.unique(uncertainty[within], return_inverse=True)
+    if len(values) < 2:
+        return
 
-    def _rule(self, uncertainty: Floats, rows: RowIndices) -> Rule | RuleSet:
-        groups, by = (None if v is None else v[rows] for v in (self.data.groups, self.by))
-        return self.target.rule(uncertainty, self.data.losses[rows], groups, by, self.rng)
+    def log_likelihood(labelled: Any, rows: Any) -> Any:
+        return xlogy(labelled, labelled / rows) + xlogy(rows - labelled, 1 - labelled / rows)
+
+    counts = np.array([np.bincount(tie, is_labelled[within]), np.bincount(tie)]).cumsum(axis=1)
+    below, above = counts[:, :-1], counts[:, -1:] - counts[:, :-1]
+    ratios = log_likelihood(*below) + log_likelihood(*above) - log_likelihood(*counts[:, -1])
+    if ratios[cut := ratios.argmax()] > _NO_RANDOM_DRAW:
+        raise ValueError(
+            "the labelled rows are no random draw of those under some threshold: "
+            f"{below[0, cut]:,.0f} of the {below[1, cut]:,.0f} rows with an uncertainty of up to "
+            f"{values[cut]:.7g} have a label, but {above[0, cut]:,.0f} of the next "
+            f"{above[1, cut]:,.0f}. Label all rows under a threshold, ties included, or a random "
+            "sample of them, and pass None for the others."
+        )
+
+
+def _store_examples(
+    examples: Examples, are_numbers: bool, rng: np.random.Generator, notes: list[str]
+) -> Voters | None:
+    """Store the examples, unless they show by themselves that their vote would be noise."""
+    embeddings, targets = examples.embeddings, examples.targets
+    one_label, lengths = np.zeros(len(embeddings), np.intp), _length_limits(embeddings)
+    if targets is None:  # Only the distance to the nearest example is left to use.
+        halves = np.full(len(embeddings), 0.5)
+        return Voters(store(embeddings, one_label, halves, rng), lengths=lengths)
+    if are_numbers:
+        low, high = targets.min(), targets.max()
+        neighbours = store(embeddings, one_label, (targets - low) / (high - low or 1), rng)
+        voters = Voters(neighbours, None, np.array([low, high]), lengths)
+    else:
+        labels, codes = encode_labels(targets, "examples[1]")
+        voters = Voters(
+            store(embeddings, codes, examples.shares, rng), tuple(labels), None, lengths
+        )
+    if voters.neighbours.is_informative:
+        return voters
+    notes.append("The examples are not used, since their embeddings say little of their labels.")
+    return None
+
+
+def _store_first_rows(
+    log: Log,
+    labels: NDArray[Any] | None,
+    losses: Floats,
+    groups: Codes | None,
+    n_first: int,
+    rng: np.random.Generator,
+    verbose: bool,
+) -> tuple[Voters, Floats]:
+    """Store the random share, and return its signals of all rows. None votes on itself.
+
+    The rows vote with their labels if neighbours share labels, and else with their losses.
+    """
+    first = slice(min(n_first, _MOST_VOTERS))
+    own, voters = log.take(first), None
+    assert own.embeddings is not None
+    groups, lengths = None if groups is None else groups[first], _length_limits(own.embeddings)
+    if labels is not None:
+        names, codes = encode_labels(labels[first], "labels")
+        voters = Voters(
+            store(own.embeddings, codes, None, rng, groups), tuple(names), None, lengths
+        )
+    if voters is None or not voters.neighbours.is_informative:
+        codes, success = np.zeros(len(own), np.intp), 1 - losses[first] / (losses[first].max() or 1)
+        voters = Voters(store(own.embeddings, codes, success, rng, groups), lengths=lengths)
+    signals = [voters.neighbours.own_signals(codes, voters.codes(own), groups)]
+    if len(own) < len(log):
+        signals.append(voters.signals(log.take(slice(len(own), None)), verbose))
+    return voters, np.concatenate(signals)
+
+
+def _length_limits(embeddings: NDArray[Any]) -> Floats:
+    lengths = lengths_of(embeddings)
+    return np.array([lengths.min() / _LENGTH_FACTOR, lengths.max() * _LENGTH_FACTOR])
+
+
+def _encoding(log: Log, notes: list[str]) -> Encoding:
+    """Number the categories. One too rare for a number is too rare for any round to weigh."""
+    assert log.features is not None
+    encoding = Encoding.learn(log.features, LEAST_CATEGORY_ROWS, most_categories=None)
+    for place, width in enumerate(encoding.widths):
+        if not width and not encoding.categories[place]:
+            notes.append(
+                f"{log.features.describe(place)} has no value that recurs often enough to learn "
+                "from, so it is left out. Free text goes in as embeddings."
+            )
+            warn(notes[-1])
+    return encoding
+
+
+def _without_unused(learned: Score, voters: list[Voters], encoding: Encoding | None) -> GuardScore:
+    """A guard keeps no embeddings or categories that its score does not read."""
+    used = {column // 3 for column in learned.used_numbers}
+    if encoding is not None:
+        places = [place for place, each in enumerate(encoding.categories) if each is not None]
+        unused = set(places) - {places[column] for column in learned.used_codes}
+        kept = (() if place in unused else each for place, each in enumerate(encoding.categories))
+        encoding = replace(encoding, categories=tuple(kept))
+    return GuardScore(learned, [v if i in used else None for i, v in enumerate(voters)], encoding)
+
+
+def _names(score: GuardScore, data: LabelledLog, voters: list[str]) -> list[str]:
+    """Say in words what the score is made of. `voters` names each set of them."""
+    schema, table, encoding = data.schema, data.log.features, score.encoding
+    numbers = [f"the {part} {name}" for name in voters for part in ("vote of", *["nearest of"] * 2)]
+    details = "the prediction" if schema.predicts_numbers else "the model's other outputs"
+    numbers, codes = numbers + [details] * data.log.details.shape[1], []
+    if encoding is not None and table is not None:
+        for place, width in enumerate(encoding.widths):
+            numbers += [table.describe(place)] * width
+            codes += [table.describe(place)] * (encoding.categories[place] is not None)
+    names = ["the model's own confidence"] * (schema.classes is not None or schema.has("certainty"))
+
+    def named(of_numbers: list[int], of_codes: list[int]) -> list[str]:
+        return [numbers[column] for column in of_numbers] + [codes[column] for column in of_codes]
+
+    names += named(*score.learned.used_last())
+    earlier = named(score.learned.used_numbers, score.learned.used_codes)
+    names += [f"{name} (only in a cap)" for name in earlier if name not in names]
+    return list(dict.fromkeys(names))

@@ -1,23 +1,23 @@
 """`Guard` and `Decision`."""
 
-import dataclasses
+from __future__ import annotations
+
 from collections.abc import Mapping
+from dataclasses import asdict, replace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.arrays import Floats, LabelsLike, MatrixLike, Seed, VectorLike
-from solver._base.files import FilePath
+from solver._base.arrays import Floats, LabelsLike, MatrixLike, Seed, TableLike, VectorLike
+from solver._base.copies import SeenRows
+from solver._base.files import PathOrFile
+from solver._base.lazy import computed_together
 from solver.guard import _file
-from solver.guard._log import Log, Schema, named_inputs, read_segments
-from solver.guard._scores import Score
-from solver.guard._summary import Summary
-from solver.guard._truth import read_partial_truth
+from solver.guard._log import Log, named_inputs, read_segments
+from solver.guard._truth import LabelledLog, read_labelled_log, read_later_log
 from solver.selective import Audit, Rule, RuleSet, audit
-from solver.selective._ranking import allows_underflow
-
-_PARTS = ("schema", "score", "rule", "by_prediction", "summary")
+from solver.selective._target import Target, allows_underflow
 
 
 class Decision(NamedTuple):
@@ -28,14 +28,23 @@ class Decision(NamedTuple):
     predictions : ndarray or None
         The model's prediction, accepted or not. None if the log has only a certainty.
     uncertainty : ndarray of float
-        The guard's score. Higher means less trustworthy, and only the order matters.
+        The guard's score. Higher means less trustworthy, and only the order matters. It is +inf
+        for a row that lacks something which the score needs.
     accepted : ndarray of bool
-        True where the prediction may be used.
+        True where the prediction may be used. For a single row, so is the decision itself.
     """
 
     predictions: NDArray[Any] | None
     uncertainty: Floats
     accepted: NDArray[np.bool_]
+
+    def __bool__(self) -> bool:
+        if len(self.accepted) != 1:
+            raise ValueError(
+                f"a decision on {len(self.accepted):,} rows is neither true nor false. Use "
+                "decision.accepted, which has an entry for each row."
+            )
+        return bool(self.accepted[0])
 
 
 class Guard:
@@ -55,11 +64,7 @@ class Guard:
     ([0, 1], [True, False])
     """
 
-    _schema: Schema
-    _score: Score
-    _rule: Rule | RuleSet
-    _by_prediction: bool
-    _summary: Summary
+    _parts: _file.Parts
 
     def __init__(self) -> None:
         raise TypeError("make a guard with Guard.fit(...) or Guard.load(path)")
@@ -77,7 +82,7 @@ class Guard:
         certainty: VectorLike | None = None,
         predictions: LabelsLike | None = None,
         embeddings: MatrixLike | None = None,
-        features: MatrixLike | LabelsLike | None = None,
+        features: TableLike | None = None,
         examples: tuple[MatrixLike, LabelsLike | MatrixLike | None] | None = None,
         risk: float | Mapping[Any, float] | None = None,
         confidence: float | None = 0.95,
@@ -89,7 +94,7 @@ class Guard:
         random_state: Seed = 0,
         verbose: bool = False,
     ) -> Self:
-        """Choose a score and certify a rule, on labelled rows that the model was not trained on.
+        """Learn a score and certify a rule, on labelled rows that the model was not trained on.
 
         The guarantee needs rows, or groups, that are independent draws from the traffic to come.
         It covers one call: fitting several times and keeping the best guard voids it.
@@ -131,7 +136,7 @@ class Guard:
         by : array-like of shape (n,) or "prediction", optional
             A segment that is known when deciding. The risk then holds in every segment at once.
         random_state : int, Generator, RandomState or None, default 0
-            Draws the rows that teach a score.
+            Draws the row of each group, and the random share of rows that teach the score.
         verbose : bool, default False
             Show the progress of the neighbour search on standard error.
 
@@ -143,26 +148,24 @@ class Guard:
         -----
         UnmetTargetWarning
             If the guard rejects everything. Printing it says how many labels it would take.
-        VoidGuaranteeWarning
-            If many labelled rows are among the `examples`.
         """
-        from solver.guard._building import prepare, summarize
+        from solver.guard._fitting import fit
 
-        fitting, notes = prepare(
-            named_inputs(logits, probabilities, certainty, predictions, embeddings, features),
-            {"risk": risk, "confidence": confidence, "coverage": coverage, "cost": cost}
-            | {"labels": labels, "losses": losses, "classes": classes, "examples": examples}
-            | {"max_loss": max_loss, "groups": groups, "by": by}
-            | {"random_state": random_state, "verbose": verbose},
+        aims: dict[str, Any] = {"risk": risk, "coverage": coverage, "cost": cost}
+        target = Target.of(
+            **aims, confidence=confidence, max_loss=max_loss, has_segments=by is not None
         )
-        outcome = fitting.run()
-        summary = summarize(fitting, outcome, notes)
-        return cls._of([fitting.schema, outcome.score, outcome.rule, isinstance(by, str), summary])
+        inputs = named_inputs(logits, probabilities, certainty, predictions, embeddings, features)
+        given = {"labels": labels, "losses": losses, "groups": groups, "by": by}
+        data = read_labelled_log(inputs, classes=classes, examples=examples, **given)
+        score, rule, report = fit(data, target, random_state, bool(verbose))
+        seen = SeenRows.of(data.log.as_table()) if report.n_taught else None
+        return cls._of(_file.Parts(data.schema, score, rule, isinstance(by, str), report, seen))
 
     @property
     def rule(self) -> Rule | RuleSet:
         """The rule for `Decision.uncertainty`, with its certificate. With `by`, a `RuleSet`."""
-        return self._rule
+        return self._parts.rule
 
     @allows_underflow
     def decide(
@@ -173,7 +176,7 @@ class Guard:
         certainty: VectorLike | None = None,
         predictions: LabelsLike | None = None,
         embeddings: MatrixLike | None = None,
-        features: MatrixLike | LabelsLike | None = None,
+        features: TableLike | None = None,
         by: LabelsLike | Literal["prediction"] | None = None,
     ) -> Decision:
         """Score new rows, and accept or reject each.
@@ -190,11 +193,14 @@ class Guard:
         Decision
         """
         inputs = named_inputs(logits, probabilities, certainty, predictions, embeddings, features)
-        log = self._schema.read(inputs)
-        segments, uncertainty = self._segments(by, log), self._score(log)
-        if isinstance(self._rule, RuleSet):
-            return Decision(log.predictions, uncertainty, self._rule.accept(uncertainty, segments))
-        return Decision(log.predictions, uncertainty, self._rule.accept(uncertainty))
+        if by is not None:
+            inputs = computed_together(**inputs, by=by)
+            by = inputs.pop("by")
+        log, rule = self._parts.schema.read(inputs), self.rule
+        segments, uncertainty = read_segments(self._checked_by(by), log), self._score(log)
+        if isinstance(rule, RuleSet):
+            return Decision(log.predictions, uncertainty, rule.accept(uncertainty, segments))
+        return Decision(log.predictions, uncertainty, rule.accept(uncertainty))
 
     @allows_underflow
     def audit(
@@ -207,7 +213,7 @@ class Guard:
         certainty: VectorLike | None = None,
         predictions: LabelsLike | None = None,
         embeddings: MatrixLike | None = None,
-        features: MatrixLike | LabelsLike | None = None,
+        features: TableLike | None = None,
         groups: LabelsLike | None = None,
         by: LabelsLike | Literal["prediction"] | None = None,
     ) -> Audit:
@@ -223,67 +229,157 @@ class Guard:
         logits, probabilities, certainty, predictions, embeddings, features, by : array-like
             As in `decide`.
         groups : array-like of shape (n,), optional
-            As in `fit`.
+            As in `fit`, and needed if that had them.
 
         Returns
         -------
         solver.selective.Audit
         """
         inputs = named_inputs(logits, probabilities, certainty, predictions, embeddings, features)
-        log = self._schema.read(inputs)
-        known, segments = (
-            read_partial_truth(self._schema, log, labels, losses),
-            self._segments(by, log),
-        )
-        return audit(self._rule, self._score(log), known, by=segments, groups=groups)
+        data = self._read(inputs, labels, losses, groups, by, certifies=False)
+        uncertainty = self._score(data.log)
+        return audit(self.rule, uncertainty, data.losses, by=data.segments, groups=data.groups)
 
-    def save(self, path: FilePath) -> None:
-        """Write the guard as one file. It holds the stored embeddings and their labels.
+    @allows_underflow
+    def calibrate(
+        self,
+        *,
+        labels: LabelsLike | None = None,
+        losses: VectorLike | None = None,
+        logits: MatrixLike | VectorLike | None = None,
+        probabilities: MatrixLike | VectorLike | None = None,
+        certainty: VectorLike | None = None,
+        predictions: LabelsLike | None = None,
+        embeddings: MatrixLike | None = None,
+        features: TableLike | None = None,
+        groups: LabelsLike | None = None,
+        by: LabelsLike | Literal["prediction"] | None = None,
+        risk: float | Mapping[Any, float] | None = None,
+        confidence: float | None = None,
+        max_loss: float | None = None,
+        random_state: Seed = 0,
+    ) -> Self:
+        """Return a new guard with the same score, and a rule certified on a later log alone.
+
+        The labelled rows must be a random draw, of a size fixed beforehand, from all traffic or
+        from the traffic under some threshold of this guard's score, such as the accepted rows. The
+        new guard accepts no score above the highest labelled one.
 
         Parameters
         ----------
-        path : str or path
+        labels, losses : array-like of shape (n,)
+            None or NaN where nobody labelled. Those rows give the coverage.
+        logits, probabilities, certainty, predictions, embeddings, features, groups, by : array-like
+            As in `audit`, of rows that `fit` did not have.
+        risk, confidence, max_loss : float, optional
+            As in `fit`. The defaults are those of this guard's guarantee, or else 95 % confidence.
+        random_state : int, Generator, RandomState or None, default 0
+            Draws the row of each group.
+
+        Returns
+        -------
+        Guard
+
+        Warns
+        -----
+        UnmetTargetWarning
+            If the new guard rejects everything.
+        """
+        from solver.guard._fitting import calibrate
+
+        terms = {"risk": risk, "confidence": confidence, "max_loss": max_loss}
+        terms = self._terms() | {name: value for name, value in terms.items() if value is not None}
+        parts, old = self._parts, self._parts.report
+        if "risk" not in terms:
+            raise ValueError("risk is needed, such as risk=0.02, since this guard certifies none")
+        target = Target.of(**terms, has_segments=isinstance(self.rule, RuleSet))
+        if old.grouped and groups is None:
+            raise ValueError(
+                "groups is needed, since the guard was fitted with groups, whose rows are not "
+                "independent. If these rows are, pass groups=range(n)."
+            )
+        inputs = named_inputs(logits, probabilities, certainty, predictions, embeddings, features)
+        data = self._read(inputs, labels, losses, groups, by, certifies=True)
+        rule, new = calibrate(data, self._score(data.log), parts.seen, target, random_state)
+        new = replace(new, signals=old.signals, n_taught=old.n_taught)
+        return self._of(parts._replace(rule=rule, report=new))
+
+    def save(self, path: PathOrFile) -> None:
+        """Write the guard as one file. It holds any stored embeddings and their labels.
+
+        Parameters
+        ----------
+        path : str, path or binary file object
             A failed write leaves an old file there intact.
         """
-        _file.write(path, {name: getattr(self, f"_{name}") for name in _PARTS})
+        _file.write(path, self._parts)
 
     @classmethod
-    def load(cls, path: FilePath) -> Self:
+    def load(cls, path: PathOrFile) -> Self:
         """Read a guard that `save` wrote. Nothing in the file is executed.
 
         Parameters
         ----------
-        path : str or path
+        path : str, path or binary file object
             Any other file, a damaged one, or one of over 1 GiB is a ValueError.
         """
-        return cls._of(_file.read(path, _PARTS))
+        return cls._of(_file.read(path))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures that printing shows, and the rule, as strict JSON holds them."""
-        return dataclasses.asdict(self._summary) | {"rule": self._rule.to_dict()}
+        report = self._parts.report
+        return asdict(report) | {"score": "; ".join(report.signals), "rule": self.rule.to_dict()}
 
     def __str__(self) -> str:
-        return self._summary.describe(self._rule)
+        return self._parts.report.describe(self.rule)
 
     def __repr__(self) -> str:
-        return f"<Guard by {self._summary.score}, coverage {self._summary.coverage:.1%}>"
+        report = self._parts.report
+        return f"<Guard for a {report.target}, coverage {report.coverage:.1%}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._parts.to_dict()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._parts = _file.Parts.from_dict(state)
 
     @classmethod
-    def _of(cls, parts: list[Any]) -> Self:
+    def _of(cls, parts: _file.Parts) -> Self:
         guard = object.__new__(cls)
-        vars(guard).update({f"_{name}": part for name, part in zip(_PARTS, parts, strict=True)})
+        guard._parts = parts
         return guard
 
-    def _segments(self, by: Any, log: Log) -> Any:
-        if self._by_prediction:
+    def _score(self, log: Log) -> Floats:
+        uncertainty = self._parts.score(log) if len(log) else np.zeros(0)
+        if log.unanswered is not None:
+            uncertainty[log.unanswered] = np.inf
+        return uncertainty
+
+    def _read(
+        self, inputs: Any, labels: Any, losses: Any, groups: Any, by: Any, certifies: bool
+    ) -> LabelledLog:
+        given = {"labels": labels, "losses": losses, "groups": groups, "by": self._checked_by(by)}
+        return read_later_log(self._parts.schema, inputs, **given, certifies=certifies)
+
+    def _checked_by(self, by: Any) -> Any:
+        if self._parts.by_prediction:
             if by is not None and not isinstance(by, str):
                 raise ValueError("by must be left out, since the guard was fitted by prediction")
-            return read_segments(by or "prediction", log)
-        if (by is None) == isinstance(self._rule, RuleSet) or isinstance(by, str):
-            need = (
-                "must hold each row's segment"
-                if isinstance(self._rule, RuleSet)
-                else "must be None"
-            )
+            return by or "prediction"
+        has_segments = isinstance(self.rule, RuleSet)
+        if (by is None) == has_segments or isinstance(by, str):
+            need = "must hold each row's segment" if has_segments else "must be None"
             raise ValueError(f"by {need}, as it did when the guard was fitted")
-        return read_segments(by, log)
+        return by
+
+    def _terms(self) -> dict[str, Any]:
+        """Return the keywords of `Target.of` that give this guard's risk again."""
+        report, rule = self._parts.report, self.rule
+        terms: dict[str, Any] = {}
+        for segment, each in rule.rules.items() if isinstance(rule, RuleSet) else [(None, rule)]:
+            if (certificate := each.certificate) is not None:
+                terms.setdefault("risk", {})[segment] = certificate.risk
+                terms["confidence"] = certificate.confidence
+                terms["max_loss"] = None if certificate.test == "binomial" else certificate.max_loss
+        has_one_risk = report.target == "risk" and report.value is not None
+        return terms | ({"risk": report.value} if has_one_risk else {})

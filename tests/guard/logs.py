@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pandas as pd
 
 from solver.guard import Guard
 
@@ -41,11 +42,23 @@ def arguments(plan):
 
 @functools.cache
 def fitted(plan):
-    guard = Guard.fit(**arguments(plan))
-    assert type(guard._score).__name__ == plan
-    return guard
+    return Guard.fit(**arguments(plan))
 
 
 def assert_same_decision(found, expected):
     for ours, theirs in zip(found, expected, strict=True):
         assert np.array_equal(ours, theirs)
+
+
+def feature_log(n_rows, seed=0):
+    """A number and a category tell of errors that the model does not see. Two columns are noise."""
+    rng = np.random.default_rng(seed)
+    logits, (signal, useless) = abs(rng.normal(1, 2, n_rows)), rng.normal(size=(2, n_rows))
+    channel, colour = rng.choice(["web", "phone"], n_rows), rng.choice(list("rgb"), n_rows)
+    losses = rng.logistic(size=n_rows) < 3 * signal + 2 * (channel == "phone") - logits - 2
+    columns = {"signal": signal, "useless": useless, "channel": channel, "colour": colour}
+    return {"logits": logits, "features": pd.DataFrame(columns)}, 1.0 * losses
+
+
+def rows_of(inputs, rows):
+    return {name: getattr(values, "iloc", values)[rows] for name, values in inputs.items()}

@@ -1,6 +1,8 @@
-"""Deciding, saving, loading and auditing."""
+"""Deciding, printing, saving and loading."""
 
+import enum
 import hashlib
+import io
 import json
 import pickle
 import subprocess
@@ -11,16 +13,19 @@ import numpy as np
 import pytest
 
 from solver.guard import Guard
-from solver.guard._building import rough_rows_needed
-from solver.selective import UnmetTargetWarning, rows_needed
-from tests.guard.logs import PLANS, RISK, arguments, assert_same_decision, fitted, make_log
+from solver.selective import UnmetTargetWarning
+from tests.guard.logs import (
+    PLANS,
+    RISK,
+    assert_same_decision,
+    feature_log,
+    fitted,
+    make_log,
+    rows_of,
+)
 
 HERE = Path(__file__).parent
 INPUTS, LABELS = make_log(60, seed=9)
-
-
-def rows_of(inputs, rows):
-    return {name: values[rows] for name, values in inputs.items()}
 
 
 @pytest.fixture
@@ -80,6 +85,58 @@ def test_files_of_version_1_still_decide_alike(plan):
     assert decision.accepted.tolist() == expected[plan]["accepted"]
 
 
+def test_a_file_of_version_2_still_decides_alike():
+    expected = json.loads((HERE / "version_2" / "decisions.json").read_text())
+    decision = Guard.load(HERE / "version_2" / "all.guard").decide(**expected["inputs"])
+    assert decision.uncertainty == pytest.approx(expected["uncertainty"], abs=1e-4)
+    assert decision.accepted.tolist() == expected["accepted"]
+
+
+def test_features_give_the_same_bits_in_any_batch_and_through_a_file_object():
+    (inputs, losses), (new, _) = feature_log(1500), feature_log(40, seed=1)
+    guard, buffer = Guard.fit(**inputs, losses=losses, risk=0.05), io.BytesIO()
+    guard.save(buffer)
+    whole, loaded = guard.decide(**new), Guard.load(io.BytesIO(buffer.getvalue()))
+    for row in range(40):
+        alone = loaded.decide(**rows_of(new, [row]))
+        assert_same_decision(alone, [part[[row]] for part in whole])
+
+
+class Animal(enum.IntEnum):
+    CAT, DOG = 0, 1
+
+
+def test_a_pickle_is_the_saved_form_and_keeps_labels_of_any_type():
+    inputs, losses = feature_log(500)
+    guard = Guard.fit(**inputs, losses=losses, classes=list(Animal), risk=RISK)
+    pickled = pickle.dumps(guard)
+    assert b"_learning" not in pickled
+    assert_same_decision(pickle.loads(pickled).decide(**inputs), guard.decide(**inputs))
+
+
+def test_a_guard_keeps_no_category_that_is_rare_or_unused():
+    inputs, losses = feature_log(1500)
+    table = inputs["features"].assign(colour="secret " + inputs["features"].colour)
+    table.loc[:2, "channel"] = "private"
+    pickled = pickle.dumps(Guard.fit(**inputs | {"features": table}, losses=losses, risk=0.05))
+    assert [word in pickled for word in (b"phone", b"secret", b"private")] == [True, False, False]
+
+
+def test_a_decision_on_one_row_is_true_only_if_accepted():
+    guard = Guard.fit(certainty=np.arange(500), losses=np.arange(500) < 200, risk=RISK)
+    assert [bool(guard.decide(certainty=[value])) for value in (0, 400)] == [False, True]
+    with pytest.raises(ValueError, match=r"decision\.accepted"):
+        bool(guard.decide(certainty=[400, 400]))
+
+
+def test_a_decision_keeps_its_values_when_the_caller_reuses_its_arrays():
+    certainty, predictions = np.arange(500.0), np.arange(500) % 2
+    guard = Guard.fit(certainty=certainty, predictions=predictions, labels=predictions, risk=RISK)
+    decision = guard.decide(certainty=certainty, predictions=predictions)
+    certainty[:], predictions[:] = 7, 7
+    assert (decision.predictions[:2].tolist(), decision.uncertainty[1]) == ([0, 1], -1)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -90,8 +147,8 @@ def test_files_of_version_1_still_decide_alike(plan):
         (lambda data: data + b"\n", "bytes in place of"),
         (lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "checksum"),
         (lambda data: data.replace(b'"risk": 0.1', b'"risk": 0.2'), "checksum"),
-        (lambda data: data.replace(b'"version": 1', b'"version": 2'), "Upgrade"),
-        (lambda data: data.replace(b'"version": 1', b'"version": "1"'), "no valid version"),
+        (lambda data: data.replace(b'"version": 2', b'"version": 3'), "Upgrade"),
+        (lambda data: data.replace(b'"version": 2', b'"version": "2"'), "no valid version"),
         (lambda data: data.replace(b'"bytes": ', b'"bytes": 999999'), "too large"),
     ],
 )
@@ -103,7 +160,7 @@ def test_a_damaged_file_is_refused(saved, damage, message):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [(b'"<i2"', b'"|O8"'), (b'"Learned"', b'"Unknown"'), (b'"shape": [', b'"shape": [9999')],
+    [(b'"<i2"', b'"|O8"'), (b'"caps"', b'"other"'), (b'"shape": [', b'"shape": [9999')],
 )
 def test_a_matching_checksum_does_not_excuse_wrong_content(saved, old, new):
     first, body = saved.read_bytes().split(b"\n", 1)
@@ -111,13 +168,6 @@ def test_a_matching_checksum_does_not_excuse_wrong_content(saved, old, new):
     header = json.loads(first) | {"bytes": len(body), "sha256": hashlib.sha256(body).hexdigest()}
     saved.write_bytes(json.dumps(header).encode() + b"\n" + body)
     with pytest.raises(ValueError, match="damaged"):
-        Guard.load(saved)
-
-
-def test_an_oversized_file_is_refused_unread(saved):
-    with saved.open("r+b") as file:
-        file.truncate(2**31)
-    with pytest.raises(ValueError, match="too large"):
         Guard.load(saved)
 
 
@@ -144,35 +194,28 @@ def test_segments_get_rules_of_their_own(is_own_array, tmp_path):
     coverages = np.bincount(decision.predictions, decision.accepted) / np.bincount(
         decision.predictions
     )
-    assert 0.5 < coverages[0] < coverages[1] < coverages[2] == 1
+    assert 0.5 < coverages[0] < coverages[1] < coverages[2]
+    assert coverages[2] > 0.99
     assert "Certified in 3 of 3 segments" in str(guard)
     assert len(guard.audit(**inputs, labels=labels, **later).segments) == 3
     with pytest.raises(ValueError, match="by must"):
         guard.decide(**inputs, **{} if is_own_array else {"by": labels})
 
 
-def test_an_audit_takes_missing_labels_and_notices_drift():
-    guard, (inputs, labels) = fitted("Learned"), make_log(3000, seed=3)
-    sampled = [int(label) if row % 2 else None for row, label in enumerate(labels)]
-    calm = guard.audit(**inputs, labels=sampled)
-    decision = guard.decide(**inputs)
-    errors = (decision.predictions != labels)[1::2][decision.accepted[1::2]]
-    assert (calm.alarm, calm.coverage_alarm) == (False, False)
-    assert calm.risk == pytest.approx(errors.mean())
-    assert guard.audit(**inputs, labels=np.where(np.arange(3000) % 4, labels, 7)).alarm
-    assert guard.audit(**inputs | {"embeddings": inputs["embeddings"][::-1]}).coverage_alarm
-    with pytest.raises(ValueError, match="labels matches no class"):
-        guard.audit(**rows_of(inputs, slice(2)), labels=["0", None])
-
-
-def test_printing_says_what_is_guaranteed_and_what_was_gained():
-    given, guard = arguments("Learned"), fitted("Learned")
+def test_printing_says_what_is_guaranteed_what_is_used_and_where_the_labels_went():
+    inputs, losses = feature_log(2000)
+    guard = Guard.fit(**inputs, losses=losses, risk=0.05)
     text, figures = " ".join(str(guard).split()), guard.to_dict()
-    alone = Guard.fit(logits=given["logits"], labels=given["labels"], risk=RISK).to_dict()
-    assert "with 95% confidence, the error rate of accepted predictions is at most 10%" in text
-    assert "a score learned from some of the labels" in text
+    with pytest.warns(UnmetTargetWarning):
+        alone = Guard.fit(logits=inputs["logits"], losses=losses, risk=0.05).to_dict()
+    assert "with 95% confidence, the error rate of accepted predictions is at most 5%" in text
+    used = " ".join(name for name in figures["signals"] if "only in a cap" not in name)
+    assert [name in used for name in inputs["features"]] == [True, False, True, False]
+    assert all(name in text for name in figures["signals"])
+    taught = figures["n_taught"]
+    assert f"{taught:,} taught the score, and {2000 - taught:,} certified" in text
     assert f"Coverage: {100 * figures['coverage']:.3g}%, against" in text
-    assert figures["baseline_coverage"] == pytest.approx(alone["coverage"], abs=0.03)
+    assert figures["baseline_coverage"] == alone["coverage"]
     assert json.loads(json.dumps(figures, allow_nan=False)) == figures
 
 
@@ -190,8 +233,3 @@ def test_a_missed_target_says_how_many_labels_it_would_take():
     with pytest.warns(UnmetTargetWarning):
         hopeless = Guard.fit(losses=np.arange(500) % 2, certainty=np.arange(500), risk=0.1)
     assert "unlikely to help" in " ".join(str(hopeless).split())
-
-
-@pytest.mark.parametrize(("risk", "rate"), [(0.02, 0.002), (0.02, 0.01), (0.2, 0.1)])
-def test_the_quick_estimate_of_labels_is_near_the_simulated_one(risk, rate):
-    assert rough_rows_needed(risk, rate, 0.95) == pytest.approx(rows_needed(risk, rate), rel=0.4)

@@ -1,0 +1,139 @@
+"""Auditing a guard on later traffic, and renewing it from that traffic's labels."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from solver.guard import Guard
+from solver.selective import UnmetTargetWarning, rule_for_risk
+from tests.guard.logs import RISK, feature_log, fitted, make_log, rows_of
+
+LATER, LOSSES = feature_log(6000, seed=3)
+IS_SAMPLED = np.arange(6000) % 3 == 0
+
+
+@functools.cache
+def first_guard():
+    inputs, losses = feature_log(1000)
+    return Guard.fit(**inputs, losses=losses, risk=0.05)
+
+
+def only(is_labelled, losses=LOSSES):
+    return np.where(is_labelled, losses, np.nan)
+
+
+def test_an_audit_takes_missing_labels_and_notices_drift():
+    guard, (inputs, labels) = fitted("Learned"), make_log(3000, seed=3)
+    sampled = [int(label) if row % 2 else None for row, label in enumerate(labels)]
+    calm, decision = guard.audit(**inputs, labels=sampled), guard.decide(**inputs)
+    errors = (decision.predictions != labels)[1::2][decision.accepted[1::2]]
+    assert (calm.alarm, calm.coverage_alarm) == (False, False)
+    assert calm.risk == pytest.approx(errors.mean())
+    assert guard.audit(**inputs | {"embeddings": inputs["embeddings"][::-1]}).coverage_alarm
+
+
+@pytest.mark.parametrize("share", [0.25, 1])
+def test_new_classes_raise_the_alarm(share):
+    inputs, labels = make_log(1000, seed=3)
+    assert (
+        fitted("Learned")
+        .audit(**inputs, labels=np.where(np.arange(1000) % 4 < 4 * share, 7, labels))
+        .alarm
+    )
+
+
+def test_the_coverage_alarm_counts_capped_and_unlabelled_rows():
+    guard = first_guard()
+    accepted, (again, _) = guard.decide(**LATER).accepted, feature_log(20_000, seed=4)
+    renewed = guard.calibrate(**LATER, losses=only(accepted & IS_SAMPLED))
+    for each in (guard, renewed):
+        assert each.audit(**again).coverage_alarm is False
+        assert each.audit(**rows_of(LATER, accepted)).coverage_alarm
+
+
+def test_groups_cannot_be_left_out_later():
+    inputs, losses = feature_log(3000)
+    guard = Guard.fit(**inputs, losses=losses, groups=np.arange(3000) // 2, risk=RISK)
+    for method in (guard.audit, guard.calibrate):
+        with pytest.raises(ValueError, match="groups"):
+            method(**LATER, losses=LOSSES)
+    # Each group's row is drawn from all its rows, so only a third of the draws has a label.
+    renewed = guard.calibrate(**LATER, losses=only(IS_SAMPLED), groups=np.arange(6000) // 3)
+    assert renewed.to_dict()["n_certified"] == pytest.approx(2000 / 3, rel=0.1)
+
+
+def test_after_an_alarm_the_audits_labels_renew_the_guarantee():
+    guard, before = first_guard(), first_guard().decide(**LATER)
+    is_marginal = before.uncertainty > np.quantile(before.uncertainty[before.accepted], 0.7)
+    drifted = np.maximum(LOSSES, is_marginal & (np.random.default_rng(0).random(6000) < 0.4))
+    sample = only(before.accepted & IS_SAMPLED, drifted)
+    assert guard.audit(**LATER, losses=sample).alarm
+    renewed = guard.calibrate(**LATER, losses=sample)
+    after = renewed.decide(**LATER)
+    assert np.array_equal(after.uncertainty, before.uncertainty)
+    assert np.array_equal(guard.decide(**LATER).accepted, before.accepted)
+    assert drifted[after.accepted].mean() <= 0.05
+    assert 0.6 * before.accepted.mean() < after.accepted.mean() < before.accepted.mean()
+    figures = renewed.to_dict()
+    assert figures["coverage"] == after.accepted.mean()
+    assert figures["n_certified"] == (~np.isnan(sample)).sum()
+    assert figures["n_taught"] == guard.to_dict()["n_taught"]
+
+
+def test_risk_and_confidence_may_change():
+    renewed = first_guard().calibrate(**LATER, losses=LOSSES, risk=0.02, confidence=0.9)
+    uncertainty = renewed.decide(**LATER).uncertainty
+    assert renewed.rule == rule_for_risk(uncertainty, LOSSES, 0.02, confidence=0.9)
+    later, losses = feature_log(2000, seed=8)
+    kept = renewed.calibrate(**later, losses=losses).rule.certificate
+    assert (kept.risk, kept.confidence) == (0.02, 0.9)
+
+
+def test_no_score_above_the_highest_labelled_one_is_accepted_in_any_segment():
+    inputs, losses = feature_log(2000)
+    risks, by = {0: 0.1, 1: 0.2}, np.arange(6000) % 2
+    guard = Guard.fit(**inputs, losses=losses, by=by[:2000], risk=risks)
+    uncertainty = guard.decide(**LATER, by=by).uncertainty
+    is_labelled = uncertainty <= np.quantile(uncertainty, [0.2, 0.4])[by]
+    renewed = guard.calibrate(**LATER, by=by, losses=only(is_labelled, 0))
+    assert np.array_equal(renewed.decide(**LATER, by=by).accepted, is_labelled)
+    assert {name: rule.certificate.risk for name, rule in renewed.rule.rules.items()} == risks
+
+
+def test_labels_that_part_a_tie_or_favour_some_scores_are_refused():
+    certainty = np.repeat([3, 2, 1], [200, 1000, 800])
+    guard = Guard.fit(certainty=certainty, losses=certainty == 1, risk=0.05)
+    rows = np.arange(2000)
+    for is_labelled in (rows < 300, (certainty == 1) | (rows % 10 == 0)):
+        with pytest.raises(ValueError, match="no random draw"):
+            guard.calibrate(certainty=certainty, losses=only(is_labelled, 0))
+    whole = guard.calibrate(certainty=certainty, losses=only(rows < 200, 0))
+    assert whole.decide(certainty=[3, 2]).accepted.tolist() == [True, False]
+
+
+def test_rows_that_taught_cannot_certify():
+    inputs, losses = feature_log(1000)
+    with pytest.raises(ValueError, match="fitted on"):
+        first_guard().calibrate(**inputs, losses=losses)
+
+
+def test_a_guard_without_a_guarantee_can_get_one():
+    inputs, losses = feature_log(500)
+    guard = Guard.fit(**inputs, losses=losses, coverage=0.8)
+    with pytest.raises(ValueError, match="risk is needed"):
+        guard.calibrate(**LATER, losses=LOSSES)
+    with pytest.raises(ValueError, match="no row has one"):
+        guard.calibrate(**LATER, losses=only(False), risk=0.05)
+    with pytest.warns(UnmetTargetWarning):
+        guard.calibrate(**LATER, losses=only(np.arange(6000) < 5), risk=0.05)
+    assert guard.calibrate(**LATER, losses=LOSSES, risk=0.05).rule.certificate.confidence == 0.95
+
+
+def test_a_guard_of_version_1_can_be_renewed():
+    guard = Guard.load(Path(__file__).parent / "version_1" / "Learned.guard")
+    inputs, labels = make_log(1000, seed=6)
+    renewed = guard.calibrate(**inputs, labels=labels)
+    assert np.array_equal(renewed.decide(**inputs).uncertainty, guard.decide(**inputs).uncertainty)
+    assert renewed.rule.certificate.n_rows == 1000
