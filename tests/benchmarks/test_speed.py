@@ -122,11 +122,13 @@ def test_the_summary_marks_bounds_and_names_the_worst_case():
 def test_the_command_saves_each_table_that_ends_and_keeps_the_others(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(speed.TABLES, "textbook", lambda run: [1 / 0])
     (old := tmp_path / "speed-textbook.csv").write_text("problem,C,speed_up\nold,1,7\n")
-    names = [f"speed.{name}" for name in ("textbook", "lbfgsb", "methods", "options", "path")]
+    # These need dlib, or compile every kernel again.
+    slow = ("dlib", "releases", "startup")
+    names = [f"speed.{name}" for name in speed.TABLES if name not in slow]
     with pytest.raises(SystemExit, match=r"not saved: speed\.textbook$"):
-        main([*names, "speed.scaling", "--quick", "--output", str(tmp_path)])
+        main([*names, "--quick", "--output", str(tmp_path)])
     assert "old" in old.read_text()
-    assert len(list(tmp_path.glob("speed-*.csv"))) == 6
+    assert len(list(tmp_path.glob("speed-*.csv"))) == len(names)
     assert "| a path over its slowest solve " in capsys.readouterr().out
 
 
