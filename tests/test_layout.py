@@ -84,9 +84,13 @@ def test_public_modules():
     assert public == set(PUBLIC_MODULES)
 
 
-def test_import_loads_no_extra():
+def test_a_solve_loads_no_extra():
+    """The root is lazy, so only using it shows what it imports."""
     heavy = "cvxpy sklearn matplotlib torch lightgbm xgboost dask distributed pandas polars"
-    script = f"import sys, solver; print(sorted(set({heavy!r}.split()) & set(sys.modules)))"
+    script = (
+        "import sys, solver; solver.solve([[0.0], [1.0]], [0, 1], 1.0).uncertainty([[2.0]]);"
+        f"print(sorted(set({heavy!r}.split()) & set(sys.modules)))"
+    )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=PACKAGE.parent, text=True)
     assert output.strip() == "[]"
 

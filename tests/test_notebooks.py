@@ -7,7 +7,7 @@ import pytest
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
-NOTEBOOKS = ["1_solver.ipynb", "2_abstaining.ipynb", "3_why_it_works.ipynb", "4_guard.ipynb"]
+NOTEBOOKS = sorted(path.name for path in (ROOT / "notebooks").glob("*.ipynb"))
 
 
 def read(name):
@@ -30,8 +30,9 @@ def complaints(notebook):
     ]
 
 
-def test_every_notebook_is_tested():
-    assert sorted(path.name for path in (ROOT / "notebooks").glob("*.ipynb")) == NOTEBOOKS
+def test_the_readme_leads_to_every_notebook():
+    linked = re.findall(r"\(notebooks/(.*?)\)", (ROOT / "README.md").read_text("utf-8"))
+    assert sorted(set(linked)) == NOTEBOOKS
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)

@@ -97,6 +97,13 @@ def test_examples_run(module, tmp_path, monkeypatch):
     assert MUST_HAVE_EXAMPLES.get(module, set()) - shown == set()
 
 
+@each_module
+def test_help_shows_short_signatures(module):
+    for name, value in callables(module).items():
+        for parameter in parameters(value).values():
+            assert len(str(parameter)) < 130, f"{name}: {parameter}"
+
+
 def test_the_checks_notice_faults():
     def planted(first: Any, second: "Any | None", third, fourth: dict[str, Any]):
         """Names first and third only in passing.

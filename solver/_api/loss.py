@@ -146,10 +146,10 @@ class SeleRisk:
         return cut.value, cut.slope.copy()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_idle": []}
+        return {**vars(self), "_idle": [], "_version": 3}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_data" not in state:
+        if "_version" not in state:
             from solver._released.core import upgrade_risk
 
             state = upgrade_risk(type(self), state)

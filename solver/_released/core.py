@@ -6,7 +6,7 @@ import numpy as np
 
 from solver._released import Retired, State
 
-# What a SeleRisk holds. Only the attributes are read, so any class at the path will do.
+# What a SeleRisk held. Only the attributes are read, so any class at the path will do.
 MOVED: dict[str, object] = dict.fromkeys(
     [
         "solver._problem.Problem",
@@ -15,54 +15,61 @@ MOVED: dict[str, object] = dict.fromkeys(
         "solver._distributed.parts.Parts",
         "solver._distributed.parts.Profile",
         "solver._distributed.problem.DaskProblem",
-        "solver._distributed.workers.ThisProcess",
+        "solver._distributed.problem.PartedProblem",
     ],
     Retired,
 )
 
 
 def upgrade_risk(risk_class: Any, state: State) -> State:
-    """Build the risk anew from the arguments that its old records still hold."""
-    old = state["_problem"].__dict__
-    if "_rows" in old:
-        arguments = _from_dask_problem(old["_matrix"].__dict__, old["_rows"].__dict__)
+    """Build a SeleRisk of 0.1 or 0.2 anew, from the arguments that its old records still hold.
+
+    A risk on Dask could only be pickled under a local scheduler, so its chunks are in memory.
+    """
+    data = state.get("_data") or state["_problem"]
+    old = vars(getattr(data, "problem", data))
+    matrix, rows = old.get("matrix", old.get("_matrix")), old.get("parts", old.get("_rows"))
+    rows = old if rows is None else vars(rows)
+    layout = old["schema"].layout if "schema" in old else None
+    if "held" in rows:
+        arguments = _from_chunks(
+            vars(matrix), rows, layout.n_labels if layout else rows["n_labels"]
+        )
     else:
-        arguments = _from_problem(old)
-    upgraded: State = risk_class(**arguments, n_threads=state["_n_threads"]).__getstate__()
-    return upgraded
+        arguments = {
+            "losses": rows["losses"],
+            "sample_weight": rows["weights"],
+            "offset": rows.get("offset"),
+            "predictions": rows["label_codes"],
+            "parts": 1 if rows["part_codes"] is None else rows["part_codes"],
+        }
+    risk = risk_class(
+        _join_rows(vars(matrix)["handles"]) if isinstance(matrix, Retired) else matrix,
+        **arguments,
+        shared_weights=layout is not None and layout.is_shared,
+        n_threads=state["_n_threads"],
+    )
+    return dict(risk.__getstate__())
 
 
-def _from_problem(problem: State) -> State:
-    return {
-        "features": problem["matrix"],
-        "losses": problem["losses"],
-        "predictions": problem["label_codes"],
-        "sample_weight": problem["weights"],
-        "parts": 1 if problem["part_codes"] is None else problem["part_codes"],
-    }
-
-
-def _from_dask_problem(matrix: State, rows: State) -> State:
-    """A risk could only be pickled under a local scheduler, so its chunks are in memory."""
-    features = _join_rows(matrix["handles"])
-    if "held" not in rows:
-        return {**_from_problem(rows), "features": features}
-    # With parts="chunks", only the chunks that have any weight kept their vectors.
+def _from_chunks(matrix: State, rows: State, n_labels: int) -> State:
+    """With parts="chunks", only the chunks that have any weight kept their vectors."""
     sizes = np.diff(matrix["bounds"])
     parts = np.repeat(np.arange(len(sizes)), sizes)
     kept = np.isin(parts, rows["chunks"])
-    losses, weights, codes = (_join_rows(vectors) for vectors in zip(*rows["held"], strict=True))
-    losses, weights = _scatter(losses, kept), _scatter(weights, kept)
+    # 0.1 had no offset.
+    losses, weights, *offset, codes = (
+        _scatter(_join_rows(vectors), kept) for vectors in zip(*rows["held"], strict=True)
+    )
     if codes is not None:
         # A label that only weightless rows have still has its block in theta.
-        codes = _scatter(codes, kept)
-        absent = np.setdiff1d(np.arange(rows["n_labels"]), codes[kept])
+        absent = np.setdiff1d(np.arange(n_labels), codes[kept])
         codes[~kept] = np.resize(absent, np.count_nonzero(~kept))
     return {
-        "features": features,
         "losses": losses,
-        "predictions": codes,
         "sample_weight": weights,
+        "offset": offset[0] if offset else None,
+        "predictions": codes,
         "parts": parts,
     }
 
@@ -79,8 +86,8 @@ def _join_rows(chunks: Any) -> Any:
 
 def _scatter(values: Any, kept: Any) -> Any:
     """Return `values` on the kept rows and zeros on the others."""
-    if kept.all():
-        return values
+    if values is None:
+        return None
     spread = np.zeros(len(kept), values.dtype)
     spread[kept] = values
     return spread
