@@ -158,10 +158,10 @@ def test_import_and_solve_work_when_no_cache_directory_is_writable(tmp_path):
         """
         import numba
         import solver
-        from solver._risk import dense_kernels
+        from solver._risk.features import matvec_by_rows
 
         try:
-            numba.njit(cache=True)(dense_kernels.matvec_by_rows.py_func)
+            numba.njit(cache=True)(matvec_by_rows.py_func)
             refusal = ""
         except RuntimeError as error:
             refusal = str(error)

@@ -27,7 +27,6 @@ from solver._optimize.loop import (
     MAX_ITER,
     TOL,
     Callback,
-    Method,
     MethodName,
     Settings,
     Start,
@@ -37,11 +36,9 @@ from solver._optimize.loop import (
 from solver._optimize.oracle import Plane
 from solver._optimize.regularizer import Regularizer
 from solver._optimize.result import Result
-from solver._risk.oracle import RankingOracle, SeleOracle
+from solver._risk.oracle import RankingOracle
 from solver._risk.problem import CheckedData, Problem, RiskArguments, require_flag
-from solver._splitting.auto import LEAST_FREEDOM, Auto
-from solver._splitting.method import Splitting
-from solver._splitting.shape import Shape
+from solver._splitting.choice import choose_method
 
 # A sample's optimum is itself only about this near to that of all rows.
 _SAMPLE_TOL, _SAMPLE_STEPS = 1e-3, 12
@@ -352,18 +349,6 @@ class Setup:
             return oracle.duals_at_ties() * (oracle.floor > 0)
         assert plane.duals is not None, "Every method gives its planes their duals."
         return plane.duals()
-
-
-def choose_method(oracle: RankingOracle, regularizer: Regularizer, settings: Settings) -> Method:
-    """One method serves all of a path. `regularizer` is that of its largest C."""
-    if not (isinstance(oracle, SeleOracle) and oracle.features.is_in_memory):
-        if settings.method == "splitting":
-            raise ValueError("method='splitting' needs features in memory; on Dask, use 'bundle'")
-    elif settings.method == "splitting":
-        return Splitting(oracle, Shape(oracle, regularizer), settings.tol)
-    elif settings.method == "auto" and regularizer.dimension >= LEAST_FREEDOM * len(oracle.rows):
-        return Auto(oracle, regularizer, Shape(oracle, regularizer), settings.tol)
-    return Bundle(oracle, regularizer, textbook=settings.method == "textbook")
 
 
 class StartingPoints:

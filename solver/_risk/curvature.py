@@ -464,10 +464,11 @@ class SampledCurvature:
     ) -> None:
         self._features, self._rows, self._scores_at = features, rows, scores_at
         self._rank, self._n_sampled, self.cost, self.delay = make_plan(features)
-        self._is_rough = self._rank < features.width
+        self._is_rough, self.n_measured = self._rank < features.width, 0
 
     def measure(self, theta: Floats) -> SampledHessian:
         features, layout = self._features, self._features.layout
+        self.n_measured += 1
         are_tied = self._rows.offset is None and not theta.any()
         sampled, weights = self._sample(None if are_tied else self._scores_at(theta))
         scale = float(weights.sum())

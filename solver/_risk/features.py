@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -192,6 +193,8 @@ class Features(ABC):
 
     is_sparse = False
     is_in_memory = False
+    is_packed = False
+    """Whether the products read the rows in place, one after the other."""
     bias_shift: Floats | None = None
     """Subtracted from every row, although `take` leaves it in so that sparse rows stay sparse.
     Only a score with labels has it. It moves each label's bias by `-<bias_shift, weights>`."""
@@ -229,9 +232,28 @@ class Features(ABC):
         """A bound on the size of each centred column, among the rows with weight."""
         return self.moments(weights, threads)[2] + abs(self.typical_values - self.centre)
 
+    def variances(self, weights: Floats, threads: Threads) -> Floats:
+        """For each entry of theta, about the weighted sum of the squares of what it multiplies,
+        once that is centred. The labels are taken to share each column's spread."""
+        sums, squares, _ = self.moments(weights, threads) / weights.sum()
+        n_labels, spreads = self.layout.block_shape[0], (squares - sums**2).clip(0)
+        if not self.layout.has_labels:
+            return spreads * float(weights.sum())
+        totals = np.bincount(self.labels, weights, n_labels)
+        return self.layout.slope_from_blocks(np.outer(totals, np.append(spreads, 1.0)))
+
     def subset(self, rows: Codes) -> "Features":
-        labels = self.labels[rows].astype(np.intp) if self.layout.has_labels else None
-        return in_memory(self.take(rows), labels, self.layout)
+        """A copy of some rows in memory, with the same centre."""
+        subset = in_memory(_packed(self.take(rows)), self._labels_of(rows), self.layout)
+        subset.centre = self.centre
+        return subset
+
+    def with_columns(self, columns: Codes) -> "Features":
+        """A copy of some columns, for a score that has only their weights and the biases."""
+        raise NotImplementedError
+
+    def _labels_of(self, rows: Codes | slice) -> NDArray[Any] | None:
+        return self.labels[rows] if self.layout.has_labels else None
 
     def centre_on(self, rows: Codes) -> None:
         """Find a typical value of each column among `rows`; the plain score is centred on it."""
@@ -246,6 +268,13 @@ class Features(ABC):
 
 def in_memory(matrix: Matrix, labels: Codes | None, layout: Layout) -> Features:
     return (SparseFeatures if is_sparse(matrix) else DenseFeatures)(matrix, labels, layout)
+
+
+def _packed(matrix: Matrix) -> Matrix:
+    """In the order of the rows, and in a type that Numba can read."""
+    if is_sparse(matrix):
+        return matrix
+    return np.ascontiguousarray(matrix, np.float32 if matrix.dtype == np.float16 else None)
 
 
 def joint_moments(pieces: Sequence[Floats]) -> Floats:
@@ -302,8 +331,12 @@ class _InMemory(Features):
 
         return joint_moments(threads.split(task, self.n_rows, self.n_entries))
 
-    def _labels_of(self, rows: slice) -> NDArray[Any] | None:
-        return self.labels[rows] if self.layout.has_labels else None
+    def with_columns(self, columns: Codes) -> Features:
+        matrix = self._matrix.take(columns, axis=1) if self.is_packed else self._matrix[:, columns]
+        layout = replace(self.layout, width=len(columns))
+        subset = in_memory(_packed(matrix), self._labels_of(slice(None)), layout)
+        subset.centre, subset.typical_values = self.centre[columns], self.typical_values[columns]
+        return subset
 
     def take(self, rows: Codes) -> Matrix:
         return self._matrix[rows]
@@ -321,7 +354,8 @@ class DenseFeatures(_InMemory):
         dtype = matrix.dtype
         is_compilable = dtype.isnative and flags.aligned and dtype.char not in "eg"
         self._in_place = is_compilable and (flags.c_contiguous or flags.f_contiguous)
-        if self._in_place and not flags.c_contiguous:
+        self.is_packed = self._in_place and flags.c_contiguous
+        if self._in_place and not self.is_packed:
             self._matvec_kernel = matvec_by_columns
             self._rmatvec_kernel = rmatvec_by_columns
         else:
@@ -330,8 +364,7 @@ class DenseFeatures(_InMemory):
 
     def take(self, rows: Codes) -> Matrix:
         # np.take is faster, but would first copy an array of any other layout whole.
-        is_plain = self._in_place and self._matrix.flags.c_contiguous
-        return self._matrix.take(rows, axis=0) if is_plain else self._matrix[rows]
+        return self._matrix.take(rows, axis=0) if self.is_packed else self._matrix[rows]
 
     def _runs(self, start: int, stop: int) -> Iterator[tuple[slice, tuple[Any, ...]]]:
         if self._in_place:

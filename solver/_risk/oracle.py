@@ -172,6 +172,8 @@ class SeleOracle(RankingOracle):
 
     columns: Codes | None = None
     """For messages: the user's column behind each of the features', if they differ."""
+    latest_duals: Floats | None = None
+    """The last that `plane_of` accepted. Splitting starts from them."""
 
     def __init__(
         self,
@@ -240,6 +242,7 @@ class SeleOracle(RankingOracle):
             if (checked := nearly_feasible(duals, self.rows)) is None:
                 return None
             duals, defect = checked
+            self.latest_duals = duals
             slope, intercept = duals[1] - duals[0], float(duals[1].sum()) - defect
             if (offset := self.rows.offset) is not None:
                 counted = offset if self.rows.weights is None else offset[self.rows.weights > 0]

@@ -1,7 +1,7 @@
 """Columns with mean 0 and standard deviation 1, read from the raw ones without making them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Self
 
 import numpy as np
@@ -83,6 +83,7 @@ class Standardized(Features):
         super().__init__((raw.n_rows, raw.width), None, layout)
         self.labels, self.n_entries = raw.labels, raw.n_entries
         self.is_sparse, self.is_in_memory = raw.is_sparse, raw.is_in_memory
+        self.is_packed = raw.is_packed
         self._raw, self.standardizer, raw.centre = raw, standardizer, standardizer.centre
         self._factors = standardizer.factors
         self._theta_factors = layout.spread(self._factors, 1.0)
@@ -122,6 +123,13 @@ class Standardized(Features):
 
     def subset(self, rows: Codes) -> "Standardized":
         return Standardized(self._raw.subset(rows), self.standardizer)
+
+    def with_columns(self, columns: Codes) -> "Standardized":
+        standardizer = Standardizer(*(vector[columns] for vector in astuple(self.standardizer)))
+        return Standardized(self._raw.with_columns(columns), standardizer)
+
+    def variances(self, weights: Floats, threads: Threads) -> Floats:
+        return self._raw.variances(weights, threads) * self._theta_factors**2
 
     def centre_on(self, rows: Codes) -> None:
         """Zero is already typical of every column."""

@@ -2,13 +2,13 @@
 
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 from scipy import sparse
 
-from solver import solve, solve_path
-from solver._splitting import auto, iteration
+from solver import ConvergenceWarning, solve, solve_path
 from tests import problems
 
 
@@ -23,6 +23,11 @@ def text(n_rows):
     return features, rng.random(n_rows) < 0.1
 
 
+def low_rank(n_rows, width, rank):
+    features, losses = problems.ordinary(n_rows, rank)
+    return features @ np.random.default_rng(1).normal(size=(rank, width)), losses
+
+
 @pytest.mark.parametrize(
     ("problem", "C", "options", "expected"),
     [
@@ -30,6 +35,7 @@ def text(n_rows):
         (problems.ordinary(2000, 120), 1e-3, {}, "bundle"),
         (problems.ordinary(100, 300), 1e-3, {}, "splitting"),
         (problems.ordinary(600, 100), 1e-3, {"predictions": np.arange(600) % 20}, "splitting"),
+        (low_rank(600, 600, 8), 1e-5, {}, "bundle"),
         (text(1000), 1e-1, {}, "bundle"),
         (text(1000), 1e-5, {}, "splitting"),
         (problems.ordinary(40, 100), 1e-1, {"bounds": (0, 1)}, "splitting"),
@@ -47,29 +53,57 @@ def test_a_path_changes_method_as_C_falls():
     assert [methods_used(solution) for solution in path[::2]] == [["bundle"], ["splitting"]]
 
 
-def test_a_slow_bundle_hands_over(monkeypatch):
-    monkeypatch.setattr(auto.Auto, "_prefers_splitting", lambda *_: False)
-    solution = solve(*problems.ordinary(200, 300), 1e-3)
+def test_a_slow_bundle_hands_over():
+    """The threshold samples evenly spaced rows. Those are blank here, so the problem looks easy."""
+    features, losses = problems.ordinary(576, 512)
+    features[::6] = 0
+    solution = solve(features, losses, 1e-3)
     assert solution.converged
     assert methods_used(solution) == ["bundle", "splitting"]
     assert solution.n_iter < 60
-
-
-@pytest.mark.parametrize("fault", ["stands still", "gives no numbers"])
-def test_splitting_that_fails_hands_over(fault, monkeypatch):
-    monkeypatch.setattr(iteration, "RELAXATION", 0.0 if fault == "stands still" else np.nan)
-    solution = solve(*problems.ordinary(40, 100), 1e-2)
-    assert solution.converged
-    assert methods_used(solution)[0] == "splitting"
-    assert methods_used(solution)[-1] == "bundle"
 
 
 def test_the_bundle_finishes_what_uneven_columns_slow_down():
     features, losses = problems.ordinary(120, 40)
     solution = solve(features * np.logspace(-2, 4, 40), losses, 1e-2, tol=1e-8)
     assert solution.converged
-    assert methods_used(solution)[0] == "splitting"
     assert sum(not step.n_planes for step in solution.history) < 15
+
+
+@pytest.mark.parametrize("shape", [(400, 5), (30, 40)])
+def test_it_stalls_only_after_both_methods_have(shape):
+    features, losses = problems.ordinary(*shape)
+    features[:, 0] *= 1e13
+    with pytest.warns(ConvergenceWarning, match="stalled"):
+        solution, bundle, splitting = (
+            solve(features, losses, 1e-4, tol=1e-9, method=name)
+            for name in ("auto", "bundle", "splitting")
+        )
+    assert solution.status == "stalled"
+    assert solution.gap <= 2 * min(bundle.gap, splitting.gap)
+
+
+def test_the_same_input_gives_the_same_bits_however_long_its_steps_take():
+    features, losses = problems.ordinary(120, 40)
+    problem = {"features": features * np.logspace(-2, 4, 40), "losses": losses, "C": 1e-2}
+    quick = solve(**problem, tol=1e-8)
+    slow = solve(**problem, tol=1e-8, callback=lambda step: step.n_planes and time.sleep(1e-3))
+    assert len(methods_used(quick)) > 1
+    np.testing.assert_array_equal(quick.theta, slow.theta)
+    assert quick.lower_bound == slow.lower_bound
+
+
+@pytest.mark.parametrize(
+    ("shape", "C", "tol", "length"), [((2500, 40), 1e-5, 1e-9, 30), ((200, 100), 1e-5, 1e-5, 2)]
+)
+def test_a_run_in_short_slices_converges(shape, C, tol, length):
+    problem, solution = problems.ordinary(*shape), None
+    with pytest.warns(ConvergenceWarning):
+        for _ in range(40):
+            solution = solve(*problem, C, tol=tol, max_iter=length, theta0=solution, dual=True)
+            if solution.converged:
+                break
+    assert solution.converged
 
 
 def test_a_tight_tolerance_is_certified():
@@ -83,15 +117,11 @@ def test_a_tight_tolerance_is_certified():
     )
 
 
-def test_a_solve_by_the_bundle_compiles_none_of_splitting():
+def test_a_solve_by_the_bundle_loads_none_of_splitting():
     program = """
-import numpy as np, solver
-from solver._splitting import block_kernels, cholesky, prox_kernels
-kernels = [k for m in (block_kernels, cholesky, prox_kernels) for k in vars(m).values()]
+import sys, numpy as np, solver
 rng = np.random.default_rng(0)
 solver.solve(rng.normal(size=(300, 30)), rng.random(300) < 0.3, 1e-2)
-print(*(len(kernel.signatures) for kernel in kernels if hasattr(kernel, "signatures")))
+print(sum("splitting." in name for name in sys.modules))
 """
-    counts = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert len(counts) > 10
-    assert set(counts) == {"0"}
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "1"

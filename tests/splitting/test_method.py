@@ -8,8 +8,6 @@ import pytest
 from scipy import sparse
 
 from solver import ConvergenceWarning, solve, solve_path
-from solver._splitting import blocks as cholesky
-from solver._splitting import iteration, method, shape
 from tests import naive, problems
 from tests.test_solve_certificate import DISTORTIONS, ROWS
 
@@ -25,17 +23,9 @@ def assert_agree(solution, other):
     assert max(solution.lower_bound, other.lower_bound) <= min(solution.objective, other.objective)
 
 
-def count_calls(monkeypatch, owner, name):
-    calls, original = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *a: calls.append(None) or original(*a))
-    return calls
-
-
-@pytest.mark.parametrize("storage", ["blocks", "sparse", "dense beyond the memory for blocks"])
+@pytest.mark.parametrize("storage", ["dense", "sparse"])
 @pytest.mark.parametrize("width", [5, 40])
-def test_every_combination_of_options_agrees_with_the_bundle(storage, width, monkeypatch):
-    if storage != "blocks":
-        monkeypatch.setattr(shape, "MOST_BYTES", 0)
+def test_every_combination_of_options_agrees_with_the_bundle(storage, width):
     choices = [(), RICHER[:1], RICHER[1:2], RICHER[2:], RICHER]
     for seed, (plain, richer) in enumerate(itertools.product(problems.OPTION_SETS, choices)):
         if "shared_weights" in richer and "predictions" not in plain:
@@ -88,14 +78,11 @@ def test_the_certificate_is_for_the_features_as_stored(convert):
     assert_agree(split(stored, losses, 1e-2, tol=1e-9), exact)
 
 
-@pytest.mark.parametrize(("size", "tol"), [(1.0, 1e-11), (1e40, 1e-4)])
-def test_a_float32_copy_that_loses_the_answer_is_replaced(size, tol, monkeypatch):
+def test_the_scale_of_the_features_does_not_matter():
     features, losses = problems.ordinary(40, 20)
-    monkeypatch.setattr(method, "_TIGHTEST_TOL_IN_FLOAT32", 0)
-    grams = count_calls(monkeypatch, cholesky, "add_gram")
-    solution = split(features * size, losses, 0.1 * size**2, tol=tol)
-    assert len(grams) == 2
-    assert_agree(solution, solve(features, losses, 0.1, method="bundle"))
+    assert_agree(
+        split(features * 1e40, losses, 1e79), solve(features, losses, 0.1, method="bundle")
+    )
 
 
 def test_repeated_sparse_entries_are_summed_and_left_in_place():
@@ -148,33 +135,18 @@ def test_limits_and_callbacks_end_a_run_with_a_valid_certificate():
         assert_agree(whole, solution)
 
 
-def test_an_interrupt_between_iterations_reaches_the_caller(monkeypatch):
-    def interrupt(self):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(iteration.Iteration, "_advance", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        split(*problems.ordinary(30, 40))
-
-
-def test_a_warm_start_is_kept_and_saves_iterations(monkeypatch):
+def test_a_warm_start_is_kept():
     features, losses = problems.ordinary(100, 200)
-    iterations = count_calls(monkeypatch, iteration.Iteration, "_advance")
     cold = split(features, losses, 1e-4)
-    n_cold = len(iterations)
     warm = split(features, losses, 1e-4, theta0=cold.theta)
     assert_agree(warm, cold)
     assert warm.objective <= warm.history[0].objective == pytest.approx(cold.objective)
-    assert len(iterations) - n_cold < n_cold
 
 
-def test_a_path_forms_each_gram_matrix_once(monkeypatch):
+def test_a_path_agrees_with_single_solves():
     features, losses = problems.ordinary(90, 50)
     options = {"predictions": np.arange(90) % 3, "method": "splitting"}
-    grams = count_calls(monkeypatch, cholesky, "add_gram")
-    path = solve_path(features, losses, [1e-1, 1e-2, 1e-2, 1e-4], **options)
-    assert len(grams) == 3
-    for solution in path:
+    for solution in solve_path(features, losses, [1e-1, 1e-2, 1e-2, 1e-4], **options):
         assert_agree(solution, solve(features, losses, solution.C, **options))
 
 
@@ -204,6 +176,54 @@ def test_bounds_and_the_zeros_of_l1_are_exact(storage, names):
         assert ((weights == 0) | (weights == lower)).sum() > 3
 
 
+def working_set_problem(name, seed):
+    """Most of its 700 columns end fixed: at zero, at a bound, or at a bound that excludes zero."""
+    rng = np.random.default_rng(seed)
+    features, losses = problems.ordinary(50, 700, seed)
+    features = features * 10 ** rng.uniform(-0.5, 0.5, 700) + rng.normal(size=700)
+    lower = rng.choice([-np.inf, 0, 0.002], 700, p=[0.2, 0.6, 0.2])
+    options = {
+        "l1": {"l1": 0.01},
+        "bounds": {"l1": 0.02, "bounds": (lower, np.where(rng.random(700) < 0.3, 0.01, np.inf))},
+        "everything": {
+            "l1": rng.choice([0, 0.02], 700, p=[0.01, 0.99]),
+            "bounds": (lower, None),
+            "predictions": np.arange(50) % 2,
+            "shared_weights": True,
+            **problems.options(["sample_weight", "parts"], 50, seed),
+            **problems.richer_options(["offset", "penalty"], 50, 700, seed),
+        },
+    }
+    return features, losses, options[name]
+
+
+@pytest.mark.parametrize("storage", [np.asarray, np.asfortranarray, sparse.csr_array])
+@pytest.mark.parametrize("name", ["l1", "bounds", "everything"])
+def test_a_working_set_gives_the_full_problems_certificate_at_every_step(name, storage):
+    features, losses, options = working_set_problem(name, seed=len(name))
+    for solution in solve_path(
+        storage(features), losses, [0.1, 0.01], method="splitting", **options
+    ):
+        rival = solve(features, losses, solution.C, method="bundle", tol=1e-2, **options)
+        assert_agree(solution, rival)
+        assert max(step.lower_bound for step in solution.history) <= rival.objective
+        assert np.mean(np.isin(solution.theta, [0, 0.002])) > 0.8
+    exact = naive.exact_objective(solution.theta, features, losses, solution.C, **options)
+    assert solution.objective == pytest.approx(exact, rel=1e-12)
+
+
+def test_a_working_set_finds_a_column_that_only_helps_beside_another():
+    """The last column is unrelated to the losses, but cancels the noise in the first."""
+    rng = np.random.default_rng(0)
+    features, signal = rng.normal(size=(300, 1000)), rng.normal(size=300)
+    noise = features[:, -1]
+    noise -= (signal > 0.5) * (noise[signal > 0.5].mean() - noise[signal <= 0.5].mean())
+    features[:, 0] = 3 * signal + 3 * noise
+    solution = split(features, signal > 0.5, l1=0.02)
+    assert_agree(solution, solve(features, signal > 0.5, 1e-3, l1=0.02, method="bundle"))
+    assert solution.theta[-1] < -solution.theta[0] < 0
+
+
 def peak_bytes(features, losses, **options):
     split(features[:50], losses[:50], **options)  # Compiles.
     tracemalloc.start()
@@ -222,5 +242,5 @@ def test_sparse_features_are_never_made_dense():
 
 def test_beyond_its_memory_it_holds_no_gram_matrix_and_no_copy(monkeypatch):
     features, losses = problems.ordinary(1000, 1000)
-    monkeypatch.setattr(shape, "MOST_BYTES", features.nbytes)
+    monkeypatch.setattr("solver._splitting.method._MOST_BYTES", features.nbytes)
     assert peak_bytes(features, losses, C=1.0) < features.nbytes / 2

@@ -4,88 +4,64 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from solver._base import linalg
 from solver._base.threads import Threads
 from solver._risk.features import in_memory
 from solver._risk.layout import Layout
-from solver._splitting import blocks as block_kernels
-from solver._splitting import blocks as cholesky
-from solver._splitting.blocks import BlockRidge
-from solver._splitting.conjugate import ConjugateRidge
-from solver._splitting.ridge import Design
+from solver._splitting.dense import DenseRegression
+from solver._splitting.sparse import IterativeRegression
 from tests import naive
 
 # With 5 weights each, two labels are wide and two tall. The last has only a weightless row.
 LABELS = np.repeat(range(5), [2, 5, 6, 27, 1])
-RIDGES = {
-    "blocks": (np.asarray, lambda *arguments: BlockRidge(*arguments, np.float64)),
-    "dense conjugate": (np.asarray, ConjugateRidge),
-    "sparse conjugate": (sparse.csr_array, ConjugateRidge),
+REGRESSIONS = {
+    "factors": (np.asarray, DenseRegression),
+    "dense iterations": (np.asarray, IterativeRegression),
+    "sparse iterations": (sparse.csr_array, IterativeRegression),
 }
 
 
-@pytest.mark.parametrize("kind", RIDGES)
+@pytest.mark.parametrize("kind", REGRESSIONS)
 @pytest.mark.parametrize("layout", [Layout(4), Layout(60), Layout(4, 5), Layout(4, 5, True)])
-def test_a_ridge_solves_the_regression(kind, layout):
+def test_a_regression_agrees_with_one_linear_system(kind, layout):
     rng = np.random.default_rng(0)
-    n_rows, (storage, make) = len(LABELS), RIDGES[kind]
+    n_rows, (storage, make) = len(LABELS), REGRESSIONS[kind]
     features = rng.normal(size=(n_rows, layout.width))
     features *= rng.random(features.shape) < 2 / layout.width
     shuffled = rng.permutation(LABELS)
     labels = shuffled if layout.has_labels else None
     importance = rng.random(n_rows) * (shuffled < 4)
-    scales = layout.spread(rng.uniform(0.5, 2, layout.width), 1.0)
-    matrix = naive.design_matrix(features, labels, layout.is_shared) * scales
-    ridge = make(
-        Design(in_memory(storage(features), labels, layout), Threads(1), scales), importance
-    )
-    counts = importance > 0
-    np.testing.assert_allclose(ridge.largest, abs(matrix[counts]).max(axis=0))
+    matrix, counts = naive.design_matrix(features, labels, layout.is_shared), importance > 0
+    stored = in_memory(storage(features), labels, layout)
+    regression, uneven = make(stored, importance, Threads(1)), rng.uniform(0.3, 3, layout.dimension)
 
-    for strength in (1.0, 0.05):
+    for strength, penalty in (1.0, 1.0), (0.3, uneven), (0.05, uneven):
         targets, shifted = rng.normal(size=n_rows), np.column_stack([matrix, np.ones(n_rows)])
-        system = shifted.T * importance @ shifted + np.diag([strength] * len(scales) + [0])
+        ridge = np.append(strength * penalty * np.ones(layout.dimension), 0)
+        system = shifted.T * importance @ shifted + np.diag(ridge)
         expected = np.linalg.solve(system, shifted.T @ (importance * targets))
-        ridge.set_strength(strength)
-        for _ in range(1 if kind == "blocks" else 8):
-            fitted = ridge.fit(targets, 100)
+        regression.prepare(strength, penalty)
+        for _ in range(1 if kind == "factors" else 8):
+            fitted = regression.fit(targets, 100)
         np.testing.assert_allclose(fitted[counts], (shifted @ expected)[counts], atol=1e-9)
-        np.testing.assert_allclose(ridge.weights(), expected[:-1], atol=1e-9)
-        assert ridge.squared_norm() == pytest.approx(np.sum(expected[:-1] ** 2))
-        assert ridge.energy(targets * counts) == pytest.approx(
-            np.sum((targets * counts @ matrix) ** 2)
+        np.testing.assert_allclose(regression.weights(), expected[:-1], atol=1e-9)
+        assert regression.squared_norm() == pytest.approx(np.sum(penalty * expected[:-1] ** 2))
+        assert regression.squared_dual_norm(targets * counts) == pytest.approx(
+            np.sum((targets * counts @ matrix) ** 2 / penalty)
         )
-
-
-def test_threads_share_the_entries_of_uneven_labels(monkeypatch):
-    rng = np.random.default_rng(0)
-    labels = np.repeat(range(7), [6000, 6000, 0, 20, 20, 20, 0])
-    features = in_memory(rng.normal(size=(len(labels), 200)), labels, Layout(200, 7))
-    targets, runs, fits = rng.normal(size=len(labels)), set(), []
-    solve_blocks = block_kernels.solve_blocks
-
-    def recorded(first, stop, *arguments):
-        runs.add((first, stop))
-        solve_blocks(first, stop, *arguments)
-
-    monkeypatch.setattr(block_kernels, "solve_blocks", recorded)
-    for count in (1, 2):
-        with Threads(count) as threads:
-            ridge = BlockRidge(Design(features, threads), np.ones(len(labels)), np.float64)
-            ridge.set_strength(1.0)
-            fits.append(ridge.fit(targets, 1))
-    assert runs == {(0, 7), (0, 1), (1, 7)}
-    np.testing.assert_array_equal(*fits)
 
 
 @pytest.mark.parametrize("size", [*range(1, 10), 800])
 def test_gram_matrices_and_factors_agree_with_numpy(size):
     rng = np.random.default_rng(size)
     matrix, diagonal = rng.normal(size=(size, 601)), rng.uniform(1, 2, size)
-    gram, factor = np.zeros((2, size, size))
-    cholesky.add_gram(matrix, gram)
-    cholesky.factorize(gram, diagonal, factor)
-    system = matrix @ matrix.T + np.diag(diagonal)
+    factor, system = np.diag(diagonal), matrix @ matrix.T + np.diag(diagonal)
+    linalg.add_gram(matrix, factor)
+    indefinite = factor - 1e4 * np.eye(size)
+    linalg.factorize(factor)
     np.testing.assert_allclose(factor, np.linalg.cholesky(system), atol=1e-9)
-    np.testing.assert_allclose(system @ cholesky.solve(factor, matrix[:, :3]), matrix[:, :3])
-    with pytest.raises(np.linalg.LinAlgError):
-        cholesky.factorize(gram, diagonal - 1e4, factor)
+    solved = diagonal.copy()
+    linalg.substitute(factor.ravel(), np.array([[0, size], [0, size**2]]), 0, 1, solved)
+    np.testing.assert_allclose(system @ solved, diagonal)
+    linalg.factorize(indefinite)
+    assert not (indefinite.diagonal() > 0).all()

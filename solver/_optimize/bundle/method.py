@@ -9,6 +9,8 @@ from solver._base.arrays import Floats
 from solver._optimize.bundle.planes import KinkedModel, Model
 from solver._optimize.bundle.projected import ProjectedQuasiNewton
 from solver._optimize.bundle.trials import (
+    FULL_PATIENCE,
+    SHORT_PATIENCE,
     QuasiNewton,
     Trials,
     damped_points,
@@ -61,14 +63,16 @@ class Bundle:
 
     def _points(self, certificate: Certificate) -> Trials:
         # Another method may have handed over, with a better plane or point than any of ours.
+        patience = FULL_PATIENCE
         if certificate.plane is not None and certificate.plane is not self._own_best_plane:
             self._model.planes.add(certificate.plane)
+            self._gaps, patience = [], SHORT_PATIENCE
         start = certificate.best
         if not isinstance(start, CutPoint):
             start = yield start.theta
         if self._name == "textbook":
             yield from textbook_points(self._model, certificate)
-        yield from quasi_newton_points(self._quasi_newton, start, self._gaps)
+        yield from quasi_newton_points(self._quasi_newton, start, self._gaps, patience)
         yield from damped_points(self._model, certificate)
 
     def _follow(self, certificate: Certificate) -> None:

@@ -1,7 +1,7 @@
 """Quasi-Newton directions that respect the l1 term and the bounds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -109,7 +109,8 @@ class KinkedQuadratic:
 
         if hessian.has_exact_inverse:
             return base + inverse_on_face(pull)
-        return base + _conjugate_gradients(self.matvec, inverse_on_face, pull)
+        steps = conjugate_gradients(self.matvec, inverse_on_face, pull, 100, _MOST_REFINEMENTS)
+        return sum((length * direction for length, direction in steps), base)
 
     def _try_faces(
         self, face: Face, count: int, hessian: Hessian
@@ -162,19 +163,24 @@ class KinkedQuadratic:
         return dot(mean_gradient, end - start) + dot(self._regularizer.l1, abs(end) - abs(start))
 
 
-def _conjugate_gradients(matvec: LinearMap, precondition: LinearMap, residual: Floats) -> Floats:
-    solution, direction = np.zeros(len(residual)), precondition(residual)
+def conjugate_gradients(
+    matvec: LinearMap, precondition: LinearMap, residual: Floats, reduction: float, most_steps: int
+) -> Iterator[tuple[float, Floats]]:
+    """Yield the length and the direction of each step, until `residual`, which is overwritten, has
+    shrunk by `reduction`. The last call of `matvec` was on that direction."""
+    direction = precondition(residual)
     size = first_size = dot(residual, direction)
-    for _ in range(_MOST_REFINEMENTS):
-        if not size > _RESIDUAL_SHARE**2 * first_size:
-            break
-        bend = matvec(direction)
-        length = size / (dot(direction, bend) or math.inf)
-        solution, residual = solution + length * direction, residual - length * bend
-        move = precondition(residual)
-        size, before = dot(residual, move), size
-        direction = move + size / before * direction
-    return solution
+    for _ in range(most_steps):
+        if not size * reduction**2 > first_size:
+            return
+        image = matvec(direction)
+        length = size / (dot(direction, image) or math.inf)
+        yield length, direction
+        residual -= length * image
+        scaled = precondition(residual)
+        size, before = dot(residual, scaled), size
+        direction *= size / before
+        direction += scaled
 
 
 # The work of a direction grows with the square of this, and older steps add little.

@@ -141,7 +141,8 @@ Trials = Generator[Floats, CutPoint, None]
 
 # Quasi-Newton steps go on while they halve the gap within this many calls: more, the longer
 # they have been doing so.
-_LEAST_PATIENCE, _MOST_PATIENCE = 14, 30
+# The kinks have often been reached already by a method or a run that hands over.
+SHORT_PATIENCE, FULL_PATIENCE, _MOST_PATIENCE = 4, 14, 30
 # A new Hessian costs more than it saves if a call has just divided the gap by this much, and left
 # less than this share of the objective.
 _BRISK, _NEARLY_CLOSED = 8.0, 0.01
@@ -160,9 +161,11 @@ def textbook_points(model: Model, certificate: Certificate) -> Trials:
         yield from _within_range(model.minimizer(), certificate)
 
 
-def quasi_newton_points(quasi_newton: QuasiNewton, point: CutPoint, gaps: list[float]) -> Trials:
+def quasi_newton_points(
+    quasi_newton: QuasiNewton, point: CutPoint, gaps: list[float], patience: int
+) -> Trials:
     """Go on while the risk looks smooth. The caller adds each call's gap to `gaps`."""
-    while found := (yield from _line_search(quasi_newton.line(point), gaps)):
+    while found := (yield from _line_search(quasi_newton.line(point), gaps, patience)):
         quasi_newton.learn(point, *found)
         point = found[0]
         if len(gaps) > 1 and gaps[-1] < min(gaps[-2] / _BRISK, _NEARLY_CLOSED * point.magnitude):
@@ -201,7 +204,7 @@ def _within_range(theta: Floats, certificate: Certificate) -> Generator[Floats, 
 
 
 def _line_search(
-    line: Line, gaps: list[float]
+    line: Line, gaps: list[float], patience: int
 ) -> Generator[Floats, CutPoint, tuple[CutPoint, float] | None]:
     """Seek a weak Wolfe point, which exists across kinks too; return it with its step length."""
     slope = line.slope
@@ -210,7 +213,7 @@ def _line_search(
     low, high, step = 0.0, math.inf, 1.0
     for _ in range(_MOST_TRIES):
         point = yield line.at(step)
-        if _has_slowed(gaps):
+        if _has_slowed(gaps, patience):
             break
         rise = point.objective - line.start.objective
         if not rise <= _SUFFICIENT_DECREASE * step * slope:
@@ -225,6 +228,6 @@ def _line_search(
     return None
 
 
-def _has_slowed(gaps: list[float]) -> bool:
-    patience = min(max(_LEAST_PATIENCE, len(gaps) // 3), _MOST_PATIENCE)
+def _has_slowed(gaps: list[float], least_patience: int) -> bool:
+    patience = min(max(least_patience, len(gaps) // 3), _MOST_PATIENCE)
     return len(gaps) > patience + 2 and not gaps[-1] <= gaps[-1 - patience] / 2

@@ -1,0 +1,94 @@
+"""Linear systems: Gram matrices and Cholesky factors in lower triangles."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from solver._base.arrays import Floats
+from solver._base.jit import kernel
+
+# Smaller Gram matrices and factors come from our own kernel. LAPACK is as fast on one thread, but
+# shares even these out among threads that wait by spinning: beside other busy processes, a factor
+# of side 153 took it 14 ms and not 0.1. From this side on, its use of the cache wins.
+_LARGEST_OWN = 768
+# Rows are multiplied in pieces of this length, which stay in the cache.
+PIECE = 256
+
+
+def add_gram(matrix: Floats, gram: Floats) -> None:
+    """Add `matrix @ matrix.T` to `gram`."""
+    if len(gram) <= _LARGEST_OWN:
+        _add_products(np.ascontiguousarray(matrix), gram, False)
+        return
+    from scipy.linalg.blas import dsyrk
+
+    by_rows = matrix.flags.c_contiguous
+    dsyrk(1.0, matrix.T if by_rows else matrix, 1.0, gram.T, trans=by_rows, overwrite_c=True)
+
+
+def factorize(matrix: Floats) -> None:
+    """In place. If it is not positive definite, neither is some entry of the diagonal positive."""
+    if len(matrix) <= _LARGEST_OWN:
+        _add_products(matrix, matrix, True)
+        return
+    from scipy.linalg.lapack import dpotrf
+
+    dpotrf(matrix.T, overwrite_a=True, clean=False)
+
+
+@kernel(reorder_sums=True)
+def _add_products(matrix: Floats, out: Floats, is_factoring: bool) -> None:
+    """Add the products of pairs of rows to the lower triangle of `out`, or factor it in place.
+
+    Cholesky's method needs the same products, of the factor's own rows as far as they are known.
+    Four rows meet two at a time, since their eight sums fit the registers.
+    """
+    size, length = matrix.shape
+    last, n_pieces = size - 1, 1 if is_factoring else max(1, length // PIECE)
+    for piece in range(n_pieces):
+        start, stop = length * piece // n_pieces, length * (piece + 1) // n_pieces
+        for i in range(0, size, 4):
+            p, q = np.uint64(i), np.uint64(min(i + 1, last))
+            r, s = np.uint64(min(i + 2, last)), np.uint64(min(i + 3, last))
+            for j in range(0, min(i + 4, size), 2):
+                u, v = np.uint64(j), np.uint64(min(j + 1, last))
+                pu = qu = ru = su = pv = qv = rv = sv = 0.0
+                for k in range(np.uint64(start), np.uint64(j if is_factoring else stop)):
+                    a, b, c, d = matrix[p, k], matrix[q, k], matrix[r, k], matrix[s, k]
+                    x, y = matrix[u, k], matrix[v, k]
+                    pu, qu, ru, su = pu + a * x, qu + b * x, ru + c * x, su + d * x
+                    pv, qv, rv, sv = pv + a * y, qv + b * y, rv + c * y, sv + d * y
+                sums = (pu, pv, qu, qv, ru, rv, su, sv)
+                for place in range(8):
+                    row, column = np.uint64(i + place // 2), np.uint64(j + place % 2)
+                    if column <= row <= s:
+                        entry = out[row, column] + (-sums[place] if is_factoring else sums[place])
+                        if is_factoring:
+                            entry -= out[row, u] * out[column, u] if column > u else 0.0
+                            entry = (
+                                entry / out[column, column] if row > column else math.sqrt(entry)
+                            )
+                        out[row, column] = entry
+
+
+@kernel(reorder_sums=True)
+def substitute(factors: Floats, starts: NDArray[Any], first: int, stop: int, out: Floats) -> None:
+    """Solve `L L' x = out` in place, for the blocks `first:stop` of a block-diagonal factor L.
+
+    Block b begins at `starts[0, b]` in `out`, and its square at `starts[1, b]` in `factors`.
+    """
+    for block in range(first, stop):
+        begin, square = starts[0, block], starts[1, block]
+        size, x = starts[0, block + 1] - begin, np.uint64(begin)
+        for i in range(size):
+            row, k, total = np.uint64(square + i * size), np.uint64(i), 0.0
+            for j in range(k):
+                total += factors[row + j] * out[x + j]
+            out[x + k] = (out[x + k] - total) / factors[row + k]
+        for i in range(size - 1, -1, -1):
+            row, k = np.uint64(square + i * size), np.uint64(i)
+            out[x + k] = known = out[x + k] / factors[row + k]
+            for j in range(k):
+                out[x + j] -= known * factors[row + j]
