@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 from solver._base.arrays import Floats, Seed
 from solver._base.labels import Codes
 from solver._learning.folds import RowIndices, Split
-from solver._learning.score import Prior, Rounds, Score, Signals
+from solver._learning.score import CAPPED, Prior, Rounds, Score, Signals
 from solver._learning.training import fit_round
 from solver.selective import Rule, RuleSet
 from solver.selective._certifying import Attempt
@@ -119,7 +119,7 @@ def spend_labels(
     is_tested_apart = target.confidence is not None and score.rounds is not None
     if is_tested_apart:
         # Rows over a cap stay in as rejected traffic. The test drops them, as it does any at +inf.
-        uncertainty[read], rows = np.inf, slice(n_first, None)
+        uncertainty[read | (uncertainty > CAPPED / 2)], rows = np.inf, slice(n_first, None)
         if copies is not None:
             copies = np.where(np.isin(copies, copies[:n_first]), -1, copies)
     groups, by, copies = (None if each is None else each[rows] for each in (groups, by, copies))
