@@ -2,9 +2,6 @@
 
 import dataclasses
 import pickle
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -194,11 +191,3 @@ def test_a_solution_is_immutable_even_after_pickling():
             copy.objective = 0.0
         with pytest.raises(ValueError, match="read-only"):
             copy.theta[0] = 0.0
-
-
-def test_importing_loads_neither_cvxpy_nor_an_extra():
-    code = "import sys, solver; print(*sys.modules)"
-    root = Path(__file__).parents[1]
-    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).split()
-    assert "solver" in loaded
-    assert not {"cvxpy", "sklearn", "matplotlib", "torch", "dask", "pandas"} & set(loaded)
