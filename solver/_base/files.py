@@ -35,12 +35,18 @@ def describe(source: PathOrFile) -> str:
 
 @contextmanager
 def opened(source: PathOrFile) -> Iterator[IO[bytes]]:
-    """Open a path for reading. A caller's file is read from where it stands, and stays open."""
+    """Open a path for reading. A caller's file is read from where it stands, and stays open.
+
+    One that stands at its end, as it does after saving, is read from its start.
+    """
     if isinstance(source, str | os.PathLike):
         with open(source, "rb") as file:
             yield file
     else:
-        yield _binary_file(source, "read")
+        file = _binary_file(source, "read")
+        if getattr(file, "seekable", bool)() and (place := file.tell()):
+            file.seek(place if file.read(1) else 0)
+        yield file
 
 
 def read_bytes(source: PathOrFile) -> bytes:

@@ -101,6 +101,11 @@ def test_a_file_object_is_used_where_it_stands_and_stays_open(tmp_path):
         Rule.load(io.BytesIO(buffer.getvalue()[6:-9]))
 
 
+def test_a_buffer_loads_right_after_saving():
+    RULE.save(buffer := io.BytesIO())
+    assert Rule.load(buffer) == Rule.load(buffer) == RULE
+
+
 def test_a_raw_file_that_takes_a_few_bytes_at_a_time_gets_all():
     class Slow(io.RawIOBase):
         taken = b""
