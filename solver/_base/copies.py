@@ -144,8 +144,8 @@ def copies_among(old: NDArray[Any], new: NDArray[Any]) -> NDArray[np.bool_]:
     keys = np.where(is_hit, nearest, tree.n + np.arange(len(new)))
     keys, index, counts = np.unique(keys, return_inverse=True, return_counts=True)
     excess = _excess(counts, keys < tree.n, len(old), chance, 0.0, _SIGMAS_TO_LEAVE_OUT)
-    # A row that recurs several times is popular, whatever the others are.
-    return np.asarray(is_hit & (counts[index] <= 2) & (excess > 0))
+    # A row that recurs several times is popular, whatever the others are, and a few are chance.
+    return np.asarray(is_hit & (counts[index] <= 2) & (excess > _HARMLESS_SHARE / 4 * len(new) + 1))
 
 
 def _excess(
