@@ -98,6 +98,7 @@ def _as_array(tensor: Any) -> Any:
 
 
 REAL_TYPES = (numbers.Real, np.bool_, Decimal)
+_TEXT_TYPES = (str, bytes)
 
 
 def as_number(
@@ -146,9 +147,11 @@ def as_vector(
 ) -> Floats:
     """Return a contiguous, read-only float64 vector, which may share the caller's memory."""
     column = as_real(as_column(values, name, length), name)
-    vector = read_only(np.require(column, np.float64, ["C", "A"]))
+    vector = np.ascontiguousarray(column, np.float64)
+    vector = read_only(vector if vector.flags.aligned else vector.copy())
     # The extremes reveal NaN and infinity without a temporary array.
-    if length != 0 and not (math.isfinite(vector.min()) and math.isfinite(vector.max())):
+    extremes = (np.minimum,) if allow_infinite else (np.minimum, np.maximum)
+    if not all(math.isfinite(extreme.reduce(vector, initial=0)) for extreme in extremes):
         bad = np.isnan(vector) if allow_infinite else ~np.isfinite(vector)
         if bad.any():
             row = int(bad.argmax())
@@ -199,17 +202,18 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     """
     if type(values) is np.ndarray:
         return values
-    if values is None or isinstance(values, str | bytes | dict | set):
+    if values is None or isinstance(values, (*_TEXT_TYPES, dict, set)):
         raise TypeError(f"{name} must be an array, got {type(values).__name__}")
     if type(values).__module__.startswith(("pandas", "polars", "pyarrow")):
         return _from_library(values, name)
     if hasattr(values, "toarray") and min(values.shape, default=1) <= 1:
         values = values.toarray()
     values = without_tensors(values, name)
-    kinds = _cell_types(values)
-    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
-        _refuse_masked(values, name, ())
-    has_text = any(issubclass(kind, str | bytes) for kind in kinds)
+    has_text = False
+    for kind in _cell_types(values):
+        has_text |= issubclass(kind, _TEXT_TYPES)
+        if issubclass(kind, np.ma.MaskedArray):
+            _refuse_masked(values, name, ())
     try:
         return np.asarray(values, dtype=object if has_text else None)
     except ValueError as error:
@@ -301,6 +305,8 @@ def as_real(array: NDArray[Any], name: str) -> NDArray[Any]:
 
 def is_missing(value: Any) -> bool:
     """Whether `value` is None, NaN, or one of pandas' markers for a missing value."""
+    if type(value) is str:
+        return False
     if value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
         return True
     if isinstance(value, np.datetime64 | np.timedelta64):

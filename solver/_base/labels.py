@@ -226,11 +226,15 @@ _LABEL_READERS: dict[str, Callable[[Any], Any]] = {
 
 def as_label_column(values: Any, name: str, length: int | None = None) -> NDArray[Any]:
     """Return one label for each row, each as the caller gave it."""
-    if isinstance(values, list | tuple) and any(isinstance(v, tuple) for v in values):
+    is_list = isinstance(values, list | tuple)
+    if is_list and any(issubclass(kind, str | tuple) for kind in set(map(type, values))):
         values = as_objects(values)  # NumPy would turn tuples into rows.
     column = as_column(values, name, length)
-    is_rounded = isinstance(values, list | tuple) and column.dtype.kind == "f"
-    if is_rounded and (abs(column) >= np.float64(LARGEST_EXACT_INTEGER)).any():
+    if (
+        is_list
+        and column.dtype.kind == "f"
+        and (abs(column) >= np.float64(LARGEST_EXACT_INTEGER)).any()
+    ):
         column = as_column(np.array(values, dtype=object), name)  # Floats would merge integers.
     if column.dtype.kind == "c":
         raise TypeError(f"{name} must hold labels that can be sorted, but holds complex values")

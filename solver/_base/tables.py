@@ -330,8 +330,9 @@ def _distinct(cells: list[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
 
 def has_no_rows(values: Any) -> bool:
     """Whether this is an empty batch, in any container."""
-    shape = getattr(values, "shape", None)
-    return shape[:1] == (0,) if shape is not None else _is_series(values) and len(values) == 0
+    if (shape := getattr(values, "shape", None)) is not None:
+        return bool(shape[:1] == (0,))
+    return hasattr(values, "__len__") and len(values) == 0 and _is_series(values)
 
 
 # The names of columns.

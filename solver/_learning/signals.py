@@ -34,7 +34,7 @@ class Opinion(NamedTuple):
 
 def opinion_from_logits(logits: Floats) -> Opinion:
     """Read two or more columns of logits, in which -inf masks a class."""
-    others = np.clip(np.ascontiguousarray(logits), -_LARGEST_LOGIT, _LARGEST_LOGIT)
+    others = _clipped(np.ascontiguousarray(logits), -_LARGEST_LOGIT, _LARGEST_LOGIT)
     rows, choice = np.arange(len(others)), logits.argmax(axis=1)
     top = others[rows, choice]
     others[rows, choice] = -np.inf
@@ -55,7 +55,7 @@ def opinion_from_probabilities(probabilities: Floats) -> Opinion:
 
 def doubt_from_probability(correct: Floats) -> Floats:
     """Return the log-odds against a probability. Values outside [0, 1] count as 0 or 1."""
-    right = np.clip(correct, _LEAST_PROBABILITY, 1)
+    right = _clipped(correct, _LEAST_PROBABILITY, 1)
     return rounded(_compressed(np.log(np.maximum(1 - right, _LEAST_PROBABILITY) / right)))
 
 
@@ -65,6 +65,11 @@ def rounded(scores: Floats) -> Floats:
 
 
 def _compressed(values: Floats) -> Floats:
-    plausible = np.clip(values, -_PLAUSIBLE_LOG_ODDS, _PLAUSIBLE_LOG_ODDS)
+    plausible = _clipped(values, -_PLAUSIBLE_LOG_ODDS, _PLAUSIBLE_LOG_ODDS)
     compressed: Floats = plausible + np.arcsinh(values - plausible)
     return compressed
+
+
+def _clipped(values: Floats, low: float, high: float) -> Floats:
+    """On one row, `np.clip` takes twice as long."""
+    return np.minimum(np.maximum(values, low), high)

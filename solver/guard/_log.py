@@ -20,7 +20,6 @@ from solver._base.tables import (
     as_matrix,
     check_names,
     column_names,
-    frame_names,
     has_no_rows,
     holds_lists,
     is_sparse,
@@ -174,12 +173,13 @@ class Schema:
                 arrays[name] = array.copy()
                 arrays[name][is_bad] = 0
                 unanswered = is_bad if unanswered is None else unanswered | is_bad
-        details = np.empty((n_rows, 0))
         if self.classes is not None:
             opinion = self._opinion(arrays[first], first, is_first)
             doubt, predictions = opinion.doubt, self.class_array[opinion.choice]
-            details = np.column_stack([opinion.rivals, opinion.top_logit])
+            details = np.empty((n_rows, 2))
+            details[:, 0], details[:, 1] = opinion.rivals, opinion.top_logit
         else:
+            details = np.empty((n_rows, 0))
             doubt = -arrays["certainty"] if "certainty" in arrays else np.zeros(n_rows)
         if self.predicts_numbers:
             details = as_real(arrays["predictions"], "predictions").astype(np.float64)[:, None]
@@ -187,7 +187,7 @@ class Schema:
         return Log(doubt, details, predictions, embeddings, features, unanswered)
 
     def _opinion(self, outputs: NDArray[Any], kind: str, is_first: bool) -> Opinion:
-        if kind == "logits" and outputs.size > 3:
+        if kind == "logits" and outputs.size > 3 and 0 <= outputs.item(0) <= 1:
             _refuse_probabilities(outputs, is_first)
         opinion = read_opinion(outputs, kind, kind)
         may_be_sorted = len(outputs) and opinion.choice[0] in (0, outputs.shape[1] - 1)
@@ -195,13 +195,13 @@ class Schema:
             needed = math.log(_SORTED_BY_CHANCE) / math.log(self.falling_share)
             if outputs.size > needed and sorted_steps(outputs).sum() > needed:
                 raise sorted_error(kind)
-        if self.left_out is None:
+        if self.left_out is None or outputs.min(initial=0) > self.left_out:
             return opinion
         # The classes that were left out hold the rest of the probability, and not none of it.
         top = opinion.top_logit
-        if (is_cut := (outputs.min(axis=1) <= self.left_out) & (top < 0)).any():
-            least = doubt_from_probability(np.exp(top[is_cut]))
-            opinion.doubt[is_cut] = np.maximum(opinion.doubt[is_cut], least)
+        is_cut = (outputs.min(axis=1) <= self.left_out) & (top < 0)
+        least = doubt_from_probability(np.exp(top[is_cut]))
+        opinion.doubt[is_cut] = np.maximum(opinion.doubt[is_cut], least)
         return opinion
 
 
@@ -314,7 +314,7 @@ def _read_later(value: Any, fitted: Input) -> Any:
 
 def as_outputs(values: Any, name: str) -> NDArray[Any]:
     """Return a matrix, in which one number for each row makes one column."""
-    if frame_names(values, name) is None and not is_sparse(values):
+    if not hasattr(type(values), "columns") and not is_sparse(values):
         values = _with_nan(as_array(values, name))
         if values.ndim == 1 and not holds_lists(values):
             values = values[:, None]
@@ -338,6 +338,8 @@ def as_embeddings(values: Any, name: str) -> NDArray[Any]:
 
 
 def _as_dense(values: Any, name: str) -> NDArray[Any]:
+    if type(values) is np.ndarray and values.ndim == 2 and values.size and values.dtype.kind == "f":
+        return values  # Serving one row should not pay for the checks of other containers.
     matrix = as_matrix(values, name)
     if is_sparse(matrix):
         raise TypeError(f"{name} must be dense, but is sparse; convert it with toarray()")
@@ -372,15 +374,15 @@ def _without_dates(table: Table) -> Table:
 
 
 def _refuse_missing(predictions: NDArray[Any]) -> None:
-    if predictions.dtype.kind in "OfmM" and any(is_absent := list(map(is_missing, predictions))):
-        raise RowValueError.at("predictions has NaN or a missing label", [is_absent.index(True)])
+    if predictions.dtype.kind in "OfmM" and True in (gaps := list(map(is_missing, predictions))):
+        raise RowValueError.at("predictions has NaN or a missing label", [gaps.index(True)])
 
 
 def _unanswered(array: NDArray[Any], name: str) -> NDArray[np.bool_] | None:
     """Return the rows without a usable number, or None if there is no such row."""
     if name == "predictions":
         array = as_real(_with_nan(array), name)
-    if np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) == array.size:
         return None
     rows = array.reshape(len(array), -1)
     if name in ("embeddings", "predictions"):
@@ -441,9 +443,10 @@ def check_sums(probabilities: NDArray[Any], name: str) -> None:
 
 def _check_range(probabilities: NDArray[Any], name: str) -> None:
     low, high = -_PROBABILITY_SLACK, 1 + _PROBABILITY_SLACK
-    if probabilities.min(initial=0) >= low and probabilities.max(initial=0) <= high:
+    is_inside = (probabilities >= low) & (probabilities <= high)
+    if np.count_nonzero(is_inside) == is_inside.size:
         return
-    position = np.argwhere(~((probabilities >= low) & (probabilities <= high)))[0]
+    position = np.argwhere(~is_inside)[0]
     value = float(probabilities[tuple(position)])
     if np.isnan(value):
         raise non_finite_error(name, value, position)
