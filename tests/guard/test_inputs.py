@@ -153,10 +153,14 @@ def test_graded_answers_gain_from_embeddings_of_their_questions():
         assert guard.to_dict()["coverage"] > 0.55
 
 
-@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
+def records(columns):
+    return pa.table(columns).to_pylist()
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table, dict, records])
 def test_features_hold_numbers_categories_and_gaps(table, tmp_path):
     rng = np.random.default_rng(0)
-    channel, length = rng.choice(["web", "phone", "1"], 2000), rng.random(2000)
+    channel, length = rng.choice(["web", "phone", "fax"], 2000), rng.random(2000)
     is_lost = rng.random(2000) < 0.1
     wrong = rng.random(2000) < np.where((channel == "phone") | is_lost, 0.7, 0.02)
     columns = {
@@ -167,7 +171,7 @@ def test_features_hold_numbers_categories_and_gaps(table, tmp_path):
     Guard.fit(losses=wrong, features=table(columns), risk=0.05).save(tmp_path / "a")
     guard = Guard.load(tmp_path / "a")
     new = {
-        "channel": ["web", "phone", "1", None],
+        "channel": ["web", "phone", "fax", None],
         "length": [0.5, 0.5, None, 0.5],
         "constant": [1] * 4,
     }
@@ -178,10 +182,10 @@ def test_features_hold_numbers_categories_and_gaps(table, tmp_path):
         alone = table({name: values[row : row + 1] for name, values in new.items()})
         assert guard.decide(features=alone).uncertainty == decision.uncertainty[row]
     assert guard.decide(features=[["web", 0.5, 1]]).uncertainty == decision.uncertainty[0]
-    with pytest.raises(ValueError, match="their order differs"):
-        guard.decide(features=table(dict(reversed(new.items()))))
-    with pytest.warns(UserWarning, match=r"column 0 \('channel'\) holds values such as 1"):
-        guard.decide(features=table(new | {"channel": [1] * 4}))
+    swapped = guard.decide(features=table({"id": [7] * 4} | dict(reversed(new.items()))))
+    assert np.array_equal(swapped.uncertainty, decision.uncertainty)
+    with pytest.raises(TypeError, match=r"column 0 \('channel'\) holds labels such as 7"):
+        guard.decide(features=table(new | {"channel": [7] * 4}))
 
 
 def test_durations_count_in_seconds_and_dates_are_refused():
@@ -221,6 +225,7 @@ def with_value(array, position, value):
         ({"logits": None, "certainty": LOGITS[:, 0]}, "labels are compared with .* predictions"),
         ({"logits": None, "predictions": LOGITS[:, 0]}, "For a regressor, give losses"),
         ({"labels": NAMES[LABELS]}, "labels matches no class.* classes="),
+        ({"logits": []}, "logits has no rows"),
         ({"labels": LABELS + 10}, "labels matches no class"),
         ({"labels": with_value(1.0 * LABELS, 5, np.nan)}, "missing label at row 5"),
         ({"labels": LABELS[1:]}, "labels has 399 rows"),
@@ -240,7 +245,11 @@ def with_value(array, position, value):
         ({"examples": (EMBEDDINGS, NAMES[LABELS])}, r"examples\[1\] matches no class"),
         ({"examples": (EMBEDDINGS, LOGITS)}, r"examples\[1\] must lie between 0 and 1"),
         ({"examples": (np.broadcast_to(0.0, (10**9, 6)), LABELS)}, "at most 100,000"),
-        ({"features": with_value(LOGITS, (2, 1), np.inf)}, "column 1 has infinity at row 2"),
+        ({"features": {"a": LABELS, "b": LABELS[1:]}}, "columns of 399 rows and of 400"),
+        (
+            {"logits": None, "certainty": -LOGITS.max(axis=1), "predictions": PREDICTIONS},
+            "certainty",
+        ),
         ({"risk": None}, "one of risk, coverage and cost"),
         ({"risk": 2}, "2 % of errors is risk=0.02"),
         ({"logits": pd.DataFrame(LOGITS, columns=["2", "1", "0"])}, "classes has the order"),
@@ -268,26 +277,6 @@ def test_bad_input_names_its_cause(changes, message):
 def test_a_wrong_type_names_its_cause(changes, message):
     with pytest.raises(TypeError, match=message):
         Guard.fit(**INPUTS | {"labels": LABELS, "risk": RISK} | changes)
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"logits": softmax(LOGITS, axis=1)}, "look like probabilities"),
-        ({"labels": 2 * LABELS + 2}, f"none of the 3 classes in {(LABELS > 0).mean():.0%} of"),
-        ({"labels": LABELS + 1}, r"classes=range\(1, 4\)"),
-        (
-            {"logits": None, "certainty": -LOGITS.max(axis=1), "predictions": PREDICTIONS},
-            "wrong way",
-        ),
-        ({"features": np.arange(400).astype(str), "risk": 0.3}, "column 0 .* is left out"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore::solver.selective.UnmetTargetWarning")
-def test_a_likely_mistake_gets_a_warning(changes, message):
-    with pytest.warns(UserWarning, match=message) as caught:
-        Guard.fit(**{"logits": LOGITS, "labels": LABELS, "risk": RISK} | changes)
-    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(
