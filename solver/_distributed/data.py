@@ -42,7 +42,7 @@ def hold_problem(arguments: RiskArguments, n_threads: int | None) -> CheckedData
         return DaskProblem(_check_here(matrix, arguments, blocks))
     parts = Parts(matrix, arguments, blocks)
     require_alike(parts.profiles)
-    schema = Schema.of(arguments, matrix.shape, names_of(arguments.features), parts.labels)
+    schema = Schema.of(arguments, matrix.shape, matrix.names, parts.labels)
     return PartedProblem(schema, matrix, parts)
 
 
@@ -127,8 +127,8 @@ def _check_here(matrix: ChunkedMatrix, arguments: RiskArguments, blocks: dict[st
     fetched = {name: matrix.fetch(held, name) for name, held in blocks.items()}
     if _is_by_chunks(arguments.parts):
         fetched["parts"] = np.repeat(np.arange(len(matrix.handles)), np.diff(matrix.bounds))
-    names = names_of(arguments.features)
-    return Problem.from_checked_matrix(matrix, names, dataclasses.replace(arguments, **fetched))
+    arguments = dataclasses.replace(arguments, **fetched)
+    return Problem.from_checked_matrix(matrix, matrix.names, arguments)
 
 
 def _is_by_chunks(parts: Any) -> bool:
@@ -161,13 +161,24 @@ def check_collection(value: Any, name: str) -> None:
 
 def shape_of(collection: Any) -> tuple[Any, ...]:
     """The shape, with NaN for a length that is not known."""
+    if _may_hold_lists(collection):
+        return math.nan, math.nan
     if is_table(collection):
         return (math.nan, len(collection.columns)) if collection.ndim == 2 else (math.nan,)
     return tuple(collection.shape)
 
 
 def names_of(features: Any) -> Names | None:
-    return as_names(features.columns) if is_table(features) else None
+    """The column names, if they are known before computing."""
+    is_known = is_table(features) and not _may_hold_lists(features)
+    return as_names(features.columns) if is_known else None
+
+
+def _may_hold_lists(collection: Any) -> bool:
+    """A column of lists, such as embeddings, counts as one column for each entry."""
+    if collection.ndim == 1:
+        return collection.dtype.kind in "OUT"
+    return is_table(collection) and any(dtype.kind in "OUT" for dtype in collection.dtypes)
 
 
 def lazy_scores(score: Callable[..., Floats], features: Any, vectors: dict[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from solver._base.arrays import Floats
 from solver._base.errors import Names, renumbered
 from solver._base.labels import Codes
-from solver._base.tables import Matrix, as_matrix, is_sparse, require_finite
+from solver._base.tables import Matrix, as_matrix, column_names, is_sparse, require_finite
 from solver._base.threads import Threads
 from solver._distributed.workers import (
     Call,
@@ -32,6 +32,7 @@ from solver._risk.pairs import typical_rows
 class Summary:
     """What the client knows of a chunk."""
 
+    width: int
     n_entries: int
     is_sparse: bool
     fingerprint: int
@@ -43,15 +44,20 @@ class ChunkedMatrix:
     def __init__(self, workers: Workers, blocks: Any) -> None:
         self.workers = workers
         handles, shapes, are_ready = _row_chunks(workers, blocks, "features")
-        widths = {shape[1:] for shape in shapes}
-        if len(widths) > 1:
-            raise ValueError(f"features has chunks of different widths: {sorted(widths)}")
         self.bounds: Codes = np.cumsum([0, *(shape[0] for shape in shapes)])
-        self.shape: tuple[int, ...] = (int(self.bounds[-1]), *(shapes[0][1:] if shapes else ()))
-        as_matrix(np.broadcast_to(0.0, self.shape))  # The usual errors for a wrong shape.
-        # A converted chunk is a second one in Dask's accounts, so convert only where needed.
-        self.handles = handles if all(are_ready) else workers.map(_convert, zip(handles))
+        if all(are_ready):  # A converted chunk is a second one in Dask's accounts.
+            shape = (self.bounds[-1], *(shapes[0][1:] if shapes else ()))
+            as_matrix(np.broadcast_to(0.0, shape))  # The usual errors for a wrong shape.
+            self.handles, self.names = handles, None
+        else:
+            self.handles = workers.map(_convert, zip(handles))
+            (self.names,) = self.gather(workers.map(column_names, [(handles[0],)]))
         self.summaries: list[Summary] = self.gather(workers.map(_summarize, zip(self.handles)))
+        # Measured after the conversion, which widens a column of lists.
+        widths = sorted({summary.width for summary in self.summaries})
+        if len(widths) > 1:
+            raise ValueError(f"features has chunks of different widths: {widths}")
+        self.shape = int(self.bounds[-1]), widths[0]
         self.n_entries = sum(summary.n_entries for summary in self.summaries)
 
     @property
@@ -182,7 +188,7 @@ def _convert(chunk: Any) -> Matrix:
 
 def _summarize(chunk: Matrix) -> Summary:
     n_entries = in_memory(chunk, None, Layout(chunk.shape[1])).n_entries
-    return Summary(n_entries, is_sparse(chunk), _fingerprint(chunk))
+    return Summary(chunk.shape[1], n_entries, is_sparse(chunk), _fingerprint(chunk))
 
 
 def _take(chunk: Matrix, rows: Codes) -> Matrix:
@@ -201,7 +207,7 @@ class ChunkedFeatures(Features):
     """Each row's score comes to the client and its slope goes back: 16 bytes an oracle call."""
 
     def __init__(self, matrix: ChunkedMatrix, labels: Codes | None, layout: Layout) -> None:
-        super().__init__((matrix.shape[0], matrix.shape[1]), labels, layout)
+        super().__init__(matrix.shape, labels, layout)
         self._matrix = matrix
         self.n_entries = matrix.n_entries
         self.is_sparse = any(summary.is_sparse for summary in matrix.summaries)

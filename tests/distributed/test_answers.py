@@ -142,6 +142,17 @@ def test_a_table_keeps_its_names(check):
     assert found.feature_names == tuple("abcde")
 
 
+@pytest.mark.parametrize("columns", ["embedding", ["embedding"], ["embedding", "number"]])
+def test_a_column_of_lists_counts_as_its_entries(check, columns):
+    eager = problem()
+    table = pd.DataFrame({"embedding": list(eager["features"]), "number": np.arange(N_ROWS) % 2})
+    with dask.config.set({"dataframe.convert-string": False}):
+        lazy = dd.from_pandas(table, 3)[columns]
+    found, expected = check({**eager, "features": lazy}, {**eager, "features": table[columns]})
+    assert found.feature_names == expected.feature_names
+    np.testing.assert_array_equal(found.uncertainty(lazy), found.uncertainty(table[columns]))
+
+
 @pytest.mark.parametrize("names", [(), PER_ROW])
 def test_sparse_and_dense_chunks_with_an_offset_column(check, names):
     eager = problem(*names)
