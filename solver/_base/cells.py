@@ -15,7 +15,8 @@ from solver._base.arrays import REAL_TYPES, Floats, as_array, is_missing
 # What files hold in place of a missing number, in lower case.
 _MISSING_TEXTS = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 _TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
-_VECTOR_TEXT = re.compile(r"\s*(?:array\(|tensor\()?[\[({]([^\[\](){}]+)[\])}](?:, \w+=.*)?\)?\s*")
+# What Python, NumPy, PyTorch, JSON and SQL write around and between the numbers of a vector.
+_VECTOR_SYNTAX = re.compile(r"(?:array|tensor|np\.\w+)\(|, \w+=[^\s,)]+|[\[\](){},;]")
 
 
 def meaning_of(label: Any) -> Any:
@@ -80,8 +81,8 @@ def as_float(cell: Any) -> float:
         return cell.total_seconds()
     if isinstance(cell, _TIME_TYPES):
         return float(as_seconds(cell if isinstance(cell, np.generic) else meaning_of(cell)))
-    is_number = isinstance(cell, REAL_TYPES) or getattr(cell, "shape", None) == ()
-    return float(cell) if is_number else math.nan
+    cell = cell[()] if isinstance(cell, np.ndarray) else cell
+    return float(cell) if isinstance(cell, REAL_TYPES) else math.nan
 
 
 def as_seconds(times: Any) -> Any:
@@ -104,9 +105,15 @@ def is_list(value: Any) -> bool:
 
 def parsed_vector(cell: Any) -> Floats | None:
     """Return the numbers in text such as "[0.1, 0.2]", which is how a CSV file holds a list."""
-    if not isinstance(cell, str) or not (found := _VECTOR_TEXT.fullmatch(cell)):
+    if not isinstance(cell, str):
         return None
-    entries = re.sub("None|null", "nan", found[1]).replace(",", " ").split()
+    entries = _VECTOR_SYNTAX.sub(" ", re.sub("None|null", "nan", cell)).split()
+    # Without brackets, "1,234.5" and "0,53" are not vectors.
+    is_bare = len(entries) > 1 and all("." in entry or "e" in entry for entry in entries)
+    if not (
+        is_bare or (cell.rstrip().endswith((")", "]", "}")) and len(entries) > cell.startswith("("))
+    ):
+        return None
     try:
         vector = np.array([float(entry) for entry in entries if entry != "..."])
     except ValueError:

@@ -60,12 +60,8 @@ def lookup_labels(
     found = match_labels(labels, known, name)
     if labels and found.max() < 0:
         require_same_kind(labels, known, name)
-        spellings = {each.strip().casefold(): each for each in known if isinstance(each, str)}
-        meant = [spellings.get(str(label).strip().casefold()) for label in labels]
-        if None not in meant:
-            raise ValueError(
-                f"{name} has {labels[0]!r}, where fitting saw {meant[0]!r}. Spell labels as it did."
-            )
+        if len(meant := misspelt(labels, known)) == len(labels):
+            raise spelling_error(name, *meant[0])
     return found[codes]
 
 
@@ -106,6 +102,17 @@ def require_same_kind(labels: Sequence[Any], known: Sequence[Any], name: str) ->
             f"{name} holds labels such as {labels[0]!r}, but fitting saw ones such as "
             f"{known[0]!r}. Pass them as fitting had them."
         )
+
+
+def misspelt(labels: Sequence[Any], known: Sequence[Any]) -> list[tuple[str, str]]:
+    """Pair each new label with a known one from which only case and outer spaces set it apart."""
+    spellings = {each.strip().casefold(): each for each in known if isinstance(each, str)}
+    pairs = ((label, str(label).strip().casefold()) for label in labels)
+    return [(label, spellings[key]) for label, key in pairs if key in spellings]
+
+
+def spelling_error(name: str, label: str, known: str) -> ValueError:
+    return ValueError(f"{name} has {label!r}, where fitting saw {known!r}. Spell them alike.")
 
 
 def is_no_label(label: Any, is_class_list_known: bool = True) -> bool:

@@ -271,8 +271,8 @@ def read_table(values: Any, name: str) -> Table:
         series = series_of(values, name)
     elif isinstance(values, Mapping):
         names, series = as_names(values), list(values.values())
-    elif isinstance(values, list | tuple) and values and all(map(_is_record, values)):
-        records = [row if isinstance(row, Mapping) else row._asdict() for row in values]
+    elif isinstance(values, list | tuple) and _are_records(values):
+        records = [row._asdict() if isinstance(row, tuple) else row or {} for row in values]
         keys = list(dict.fromkeys(itertools.chain.from_iterable(records)))
         series = [[record.get(key) for record in records] for key in keys]
         names, is_records = as_names(keys), True
@@ -312,8 +312,9 @@ def _unnamed_series(values: Any, name: str) -> list[Any]:
     return list(array.reshape(len(array), math.prod(array.shape[1:])).T)
 
 
-def _is_record(row: Any) -> bool:
-    return isinstance(row, Mapping) or hasattr(row, "_asdict")
+def _are_records(rows: Sequence[Any]) -> bool:
+    kinds = set(map(type, rows)) - {type(None)}
+    return bool(kinds) and all(issubclass(k, Mapping) or hasattr(k, "_asdict") for k in kinds)
 
 
 def _is_series(value: Any) -> bool:

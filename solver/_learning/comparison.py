@@ -14,7 +14,14 @@ from numpy.typing import NDArray
 from solver._base.arrays import Floats, is_missing
 from solver._base.cells import meaning_of
 from solver._base.errors import RowValueError
-from solver._base.labels import Codes, is_no_label, match_labels, require_same_kind
+from solver._base.labels import (
+    Codes,
+    is_no_label,
+    match_labels,
+    misspelt,
+    require_same_kind,
+    spelling_error,
+)
 from solver._base.tables import Column
 
 # Another reading of the labels must fit the predictions better by this many standard errors.
@@ -68,13 +75,15 @@ class Comparison:
             raise RowValueError(f"{self.name} has {found} at", row, ". Pass only labelled rows.")
 
     def refuse_other_coding(self, may_drift: bool = True) -> None:
-        """Refuse labels of another kind than the classes, or counted from another start.
+        """Refuse labels of another kind or spelling than the classes, or shifted by one.
 
         Labels that may have drifted are taken as they are, as long as all are classes.
         """
         classes, new = self.names[: self.n_classes], self.names[self.n_classes :]
         if new and self.true.min() >= self.n_classes:
             require_same_kind(new, classes, self.name)
+        if self.has_columns and (meant := misspelt(new, classes)):
+            raise spelling_error(self.name, *meant[0])
         meanings = map(meaning_of, self.names)
         numbers = np.array([m if isinstance(m, int | float) else np.nan for m in meanings], float)
         true, predicted = numbers[self.true], numbers[self.predicted]

@@ -190,6 +190,8 @@ class Schema:
         if kind == "logits" and outputs.size > 3 and 0 <= outputs.item(0) <= 1:
             _refuse_probabilities(outputs, is_first)
         opinion = read_opinion(outputs, kind, kind)
+        if kind == "probabilities" and (is_first or len(outputs) >= TELLING_COUNT):
+            check_sums(outputs, kind, may_lack=not is_first)
         may_be_sorted = len(outputs) and opinion.choice[0] in (0, outputs.shape[1] - 1)
         if may_be_sorted and self.falling_share < 1:
             needed = math.log(_SORTED_BY_CHANCE) / math.log(self.falling_share)
@@ -233,8 +235,6 @@ def read_first_log(given: dict[str, Any], classes: Any, has_labels: bool) -> tup
     left_out = _left_out(outputs) if kind == "logits" else None
     schema = Schema(inputs, _as_classes(classes, inputs[0]), False, left_out=left_out)
     log = schema._log(arrays, is_first=True)
-    if kind == "probabilities":
-        check_sums(outputs, kind)
     return replace(schema, falling_share=_falling_share(outputs)), log
 
 
@@ -430,10 +430,13 @@ def read_opinion(outputs: NDArray[Any], kind: str, name: str) -> Opinion:
     return parts[0] if len(parts) == 1 else Opinion(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def check_sums(probabilities: NDArray[Any], name: str) -> None:
-    """Refuse a log whose rows are no distributions. Single rows may be off, as rounding is."""
+def check_sums(probabilities: NDArray[Any], name: str, may_lack: bool = False) -> None:
+    """Refuse a log whose rows are no distributions. Single rows may be off, as rounding is.
+
+    A later batch `may_lack` mass, since it may hold only doubtful rows of a model's top few.
+    """
     total = float(np.median(probabilities.sum(axis=1, dtype=np.float64)))
-    if probabilities.shape[1] > 1 and abs(total - 1) > _SUM_SLACK:
+    if probabilities.shape[1] > 1 and (total - 1 if may_lack else abs(total - 1)) > _SUM_SLACK:
         raise ValueError(
             f"{name} must sum to 1 in each row, but a typical row sums to {total:.3g}. Pass "
             "logits as logits=. Divide the probabilities of a few answers by their sum, or pass "
@@ -463,9 +466,12 @@ def _refuse_probabilities(logits: NDArray[Any], is_first: bool) -> None:
     rows = logits[logits.any(axis=1)]  # Zeros may pad a batch.
     values = np.unique(rows)
     if logits.shape[1] > 1:
-        error = abs(rows.sum(axis=1, dtype=np.float64) - 1).max(initial=0)
-        is_exact = len(values) >= 4 and error < 1e-6
-        is_sure = is_exact or (rows.size >= TELLING_COUNT and error <= _SUM_SLACK)
+        sums = rows.sum(axis=1, dtype=np.float64)
+        is_exact = len(values) >= 4 and abs(sums - 1).max() < 1e-6
+        is_near = (
+            rows.size >= TELLING_COUNT and max(sums.max() - 1, 1 - np.median(sums)) <= _SUM_SLACK
+        )
+        is_sure = is_exact or is_near
     else:
         # A later batch may be a slice of sorted logits, but those do not pile up at 0 and 1.
         at_ends = np.count_nonzero(abs(values - 0.5) > 0.45)
@@ -481,7 +487,15 @@ def _refuse_probabilities(logits: NDArray[Any], is_first: bool) -> None:
 
 def _left_out(logits: NDArray[Any]) -> float | None:
     """Return what marks a class as left out, if these are log-probabilities, or else None."""
-    if logits.shape[1] == 1 or not logits.max() <= _PROBABILITY_SLACK:
+    if not logits.max() <= _PROBABILITY_SLACK:
+        return None
+    if logits.shape[1] == 1:
+        # Real logits that come so near 0 so often would also cross it.
+        if len(np.unique(logits[logits > -0.2])) >= TELLING_COUNT:
+            raise ValueError(
+                "logits holds the log-probabilities of one class: they pile up just under 0. Pass "
+                "their exp as probabilities=, or, if they are the predicted class's, as certainty=."
+            )
         return None
     with np.errstate(under="ignore"):
         sums = np.exp(logits).sum(axis=1, dtype=np.float64)

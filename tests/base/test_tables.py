@@ -126,7 +126,16 @@ def test_sparse_dummies_stay_sparse(dtype, numbers):
     assert solve(dummies, [0, 0, 1, 1], 1.0).weights() == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize("write", [lambda row: str(row.tolist()), str, repr])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda row: str([row.tolist()]),
+        lambda row: str(list(row)),
+        lambda row: ";".join(map(str, row)),
+        str,
+        repr,
+    ],
+)
 def test_vectors_that_a_file_holds_as_text(write):
     texts = [write(row) for row in VALUES]
     for features in (texts, pd.Series(texts), pl.DataFrame({"e": texts})):

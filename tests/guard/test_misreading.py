@@ -91,7 +91,10 @@ def test_the_top_few_log_probabilities_are_as_good_as_their_probabilities(filler
     [
         ({"labels": NAMES[Y], "classes": NAMES[::-1]}, "do not line up"),
         ({"labels": NAMES[Y], "classes": NAMES[[0, 1, 3, 2]]}, "do not line up"),
-        ({"labels": NAMES[Y], "classes": ["cat", "dog", "eel", "Fox"]}, "'Fox', .* mostly 'fox'"),
+        ({"labels": NAMES[Y], "classes": ["cat", "dog", "eel", "fix"]}, "'fix', .* mostly 'fox'"),
+        ({"labels": ["Cat ", *NAMES[Y[1:]]], "classes": NAMES}, "has 'Cat ', where .* 'cat'"),
+        ({"logits": log_softmax(Z, axis=1)[:, 0], "labels": Y == 0}, "log-probabilities of one"),
+        ({"logits": softmax(Z, axis=1) * (softmax(Z, axis=1) > 0.3)}, "holds probabilities"),
         ({"labels": np.array([0, 1, 5, 7])[Y]}, "do not line up"),
         ({"labels": Y + 1}, r"Pass labels -1\. .* classes=range\(1, 5\)"),
         ({"labels": Y, "classes": [1, 2, 3, 4]}, r"Pass labels \+1"),
@@ -139,6 +142,8 @@ def test_probabilities_are_no_logits_later_either(guard):
     for rows in (slice(1), slice(None)):
         with pytest.raises(ValueError, match="logits holds probabilities"):
             guard.decide(logits=softmax(Z[rows], axis=1))
+    with pytest.raises(ValueError, match="must sum to 1"):
+        fit(probabilities=softmax(Z, axis=1), labels=Y).decide(probabilities=expit(Z))
     logit = 4 * np.random.default_rng(0).normal(size=3000)
     binary = fit(logits=logit, labels=np.random.default_rng(1).random(3000) < expit(logit))
     with pytest.raises(ValueError, match="logits holds probabilities"):

@@ -28,6 +28,7 @@ TABLES = {name: holder(ARROW) for name, holder in HOLDERS.items()} | {
     "short records": [{k: v for k, v in row.items() if v is not None} for row in RECORDS],
     "named tuples": [namedtuple("Row", CELLS)(**row) for row in RECORDS],
     "rows": [list(row.values()) for row in RECORDS],
+    "NumPy's scalars": CELLS | {"kind": [each and np.str_(each) for each in CELLS["kind"]]},
     "views": ARROW.set_column(1, "kind", pa.array(CELLS["kind"], pa.string_view())),
     "dictionary": ARROW.set_column(1, "kind", ARROW["kind"].dictionary_encode()),
     "text": CELLS | {"x": ["0.5", "?", " 2", "3e0"], "e": ["[1, 2]", "", "[1. 2.]", "NaN"]},
@@ -56,6 +57,7 @@ def test_columns_go_by_name():
     encoding = learn(CELLS)
     assert_array_equal(read(encoding, {"id": range(4)} | dict(reversed(CELLS.items())))[0], NUMBERS)
     assert_array_equal(read(encoding, {"kind": "a"})[1], [[1]])
+    assert_array_equal(read(encoding, [None, {"kind": "a"}])[1], [[-2], [1]])
     for other in (ARROW.drop_columns("x"), [{"X": 1.0, "kind": "a", "e": None}]):
         with pytest.raises(ValueError, match=r"missing \['x'\]"):
             read(encoding, other)
