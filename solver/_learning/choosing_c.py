@@ -122,3 +122,49 @@ def _trials(
 def _has_every_label(predictions: Codes | None, rows: RowIndices) -> bool:
     """Whether weights that were fitted on `rows` have a block for each label."""
     return predictions is None or bool(np.isin(predictions, predictions[rows]).all())
+
+
+def solve_at_best_C(
+    data: dict[str, Any],
+    splits: Sequence[tuple[Codes, Codes]],
+    grid: Sequence[float],
+    *,
+    C: float | None = None,
+    n_threads: int | None = None,
+    verbose: bool = False,
+) -> Solution:
+    """Walk from strong to weak regularization, and solve all rows at the C that validates best.
+
+    `data` has `solve`'s features, losses, predictions and sample_weight. `grid` descends, in
+    units of the mean loss. A given `C` skips the search.
+    """
+    if C is not None:
+        return solve(**data, C=C, tol=_TOL, n_threads=n_threads)
+
+    def take(rows: Codes) -> dict[str, Any]:
+        return {name: None if values is None else values[rows] for name, values in data.items()}
+
+    def area(trial: Solution, rows: dict[str, Any]) -> float:
+        uncertainty = trial.uncertainty(rows["features"], rows["predictions"])
+        return aurc(uncertainty, rows["losses"], sample_weight=rows["sample_weight"])
+
+    unit = float(np.average(data["losses"], weights=data["sample_weight"])) or 1.0
+    Cs, validation = [unit * value for value in grid], [take(rows) for _, rows in splits]
+    settings = Settings(tol=_TOL, max_iter=_TRIAL_ITERATIONS)
+    best, least, worse_steps = None, np.inf, 0
+    with ExitStack() as stack:
+        # Validation judges a trial, so one that is cut short deserves no warning.
+        paths = [
+            lazy_path(RiskArguments(**take(rows)), Cs, settings, n_threads=n_threads, warn=False)
+            for rows, _ in splits
+        ]
+        for path in paths:
+            stack.callback(path.close)
+        for _ in track(Cs, "choosing the regularization", verbose, len(Cs)):
+            trials = [next(path) for path in paths]
+            if (mean := np.mean(list(map(area, trials, validation)))) < least:
+                best, least, worse_steps = trials[0], float(mean), 0
+            elif mean > least and (worse_steps := worse_steps + 1) == _PATIENCE:
+                break
+    assert best is not None
+    return solve(**data, C=best.C, theta0=best, tol=_TOL, n_threads=n_threads)

@@ -1,244 +1,130 @@
 """The score's own numeric view of X. The user's model always gets X itself.
 
-The encoding is unsupervised and separate from the user's pipeline, whose steps have seen the
-targets of the rows that the score learns from.
+The score reads only the columns that the model reads, since any other may hold the label. Its
+encoding is separate from the user's pipeline, whose steps have seen the labels of their rows.
 """
 
-import datetime
-import itertools
-import math
-import numbers
-from collections import Counter
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn import config_context
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
-from solver._base.arrays import REAL_TYPES, Floats, as_array, is_missing
-from solver._base.errors import RowTypeError, RowValueError, describe_column, warn
-from solver._base.tables import Column, Table, holds_lists, is_list
-from solver.estimators._rows import count_rows
-
-_EPOCH = datetime.datetime(1970, 1, 1)
-_TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
-
-
-def columns_of(X: Any, is_ragged: bool) -> list[Column]:
-    """Return the columns of X. A ragged list is one column, even where its rows line up."""
-    if (table := Table.of(X, "X")) is not None:
-        return list(table.columns())
-    if isinstance(X, list | tuple):
-        array = _from_list(X, is_ragged)
-    else:
-        array = X.toarray() if sparse.issparse(X) else as_array(X, "X")
-    if array.ndim == 1 and hasattr(X, "to_numpy"):  # A series knows more of its type than NumPy.
-        return [Column.of(X)]
-    return [Column(values) for values in array.reshape(len(array), -1).T]
-
-
-def is_rectangular(rows: Any) -> bool:
-    if not all(isinstance(row, list | tuple | np.ndarray) for row in rows):
-        return False
-    return len({row.shape if isinstance(row, np.ndarray) else (len(row),) for row in rows}) == 1
-
-
-def holds_numbers(values: NDArray[Any]) -> bool:
-    """Whether every cell is missing, or is a number, a date, a time or a duration."""
-    if values.dtype.kind != "O":
-        return values.dtype.kind in "biufmM"
-    return all(map(_is_number, {type(v): v for v in values if not is_missing(v)}.values()))
-
-
-def holds_strings(values: NDArray[Any]) -> bool:
-    """Whether every cell is missing, or is text or a number."""
-    if values.dtype.kind != "O":
-        return values.dtype.kind in "UST"
-    return all(isinstance(v, (str, bytes, *REAL_TYPES)) or is_missing(v) for v in values)
-
-
-def list_length(values: NDArray[Any]) -> int | None:
-    """Return the length of a column's lists, if all have the same one and hold numbers."""
-    if not holds_lists(values):
-        return None
-    shapes = set()
-    for cell in values:
-        if not is_missing(cell):
-            if not is_list(cell) or not holds_numbers(entries := _entries(cell)):
-                return None
-            shapes.add(entries.shape)
-    return (math.prod(shapes.pop()) or None) if len(shapes) == 1 else None
-
-
-def as_floats(values: NDArray[Any]) -> Any:
-    """Return numbers, with NaN for a missing one. Times count in seconds, and dates from 1970."""
-    if values.dtype.kind in "mM":
-        return _seconds(values)
-    if values.dtype.kind in "biuf":
-        return values
-    return [_as_float(cell, row) for row, cell in enumerate(values.tolist())]
-
-
-def lists_as_floats(values: NDArray[Any], length: int) -> Floats:
-    """Return one row for each list, of NaN where the list is missing."""
-    matrix = np.full((len(values), length), np.nan)
-    for row, cell in enumerate(values):
-        if is_missing(cell):
-            continue
-        if not is_list(cell) or len(entries := _entries(cell)) != length:
-            raise RowValueError(
-                "X has something else at", row, f", in a column that held lists of {length} in fit"
-            )
-        is_plain = entries.dtype.kind != "O"
-        matrix[row] = as_floats(entries) if is_plain else [_as_float(v, row) for v in entries]
-    return matrix
-
-
-def _from_list(rows: Any, is_ragged: bool) -> NDArray[Any]:
-    """Keep each cell's own type, where NumPy would turn numbers beside strings into strings."""
-    if is_ragged or not is_rectangular(rows):
-        return np.fromiter(rows, dtype=object, count=len(rows))
-    return np.array(rows, dtype=None if isinstance(rows[0], np.ndarray) else object)
-
-
-def _entries(cell: Any) -> NDArray[Any]:
-    try:
-        entries = as_array(cell, "X").ravel()
-    except ValueError:  # Its own lists differ in length.
-        return np.fromiter(cell, dtype=object)
-    return entries if entries.dtype.kind in "biufmM" else entries.astype(object)
-
-
-def _is_number(cell: Any) -> bool:
-    return isinstance(_point(cell), REAL_TYPES + _TIME_TYPES)
-
-
-def _point(cell: Any) -> Any:
-    """Return the start of a pandas period, the middle of an interval, or else the cell itself."""
-    kind = type(cell).__name__
-    return cell.start_time if kind == "Period" else cell.mid if kind == "Interval" else cell
-
-
-def _as_float(cell: Any, row: int) -> float:
-    if is_missing(cell):
-        return math.nan
-    cell = _point(cell)
-    if isinstance(cell, np.datetime64 | np.timedelta64):
-        return float(_seconds(cell))
-    if isinstance(cell, REAL_TYPES):
-        return float(cell)
-    if isinstance(cell, _TIME_TYPES):
-        return _as_duration(cell).total_seconds()
-    raise RowTypeError(f"X has {cell!r} at", row, ", in a column that held numbers in fit")
-
-
-def _as_duration(cell: Any) -> datetime.timedelta:
-    """Return a moment's distance from 1970 in UTC, and a time of day's from midnight."""
-    if isinstance(cell, datetime.timedelta):
-        return cell
-    if isinstance(cell, datetime.time):
-        cell = datetime.datetime.combine(_EPOCH, cell)
-    elif not isinstance(cell, datetime.datetime):
-        cell = datetime.datetime.combine(cell, datetime.time())
-    duration: datetime.timedelta = cell - _EPOCH.replace(tzinfo=cell.tzinfo and datetime.UTC)
-    return duration
-
-
-def _seconds(times: Any) -> Any:
-    since_epoch = times - np.datetime64(0, "s") if times.dtype.kind == "M" else times
-    return since_epoch / np.timedelta64(1, "s")
-
-
-Method = TypeVar("Method", bound=Callable[..., Any])
+from solver._base.arrays import Floats
+from solver._base.errors import describe_column, warn
+from solver._base.labels import Codes
+from solver._base.tables import Column, frame_names
+from solver._learning.table import Encoding, Scaling, one_hot
+from solver.estimators._outputs import last_step, pipeline_steps
+from solver.estimators._rows import as_table, chunks, count_rows, is_ragged, take_rows, width
+from solver.estimators._tasks import Task
 
 # Sparse input up to this width costs little as a dense matrix, and can then be centred.
 _NARROW = 64
-_MAX_CATEGORIES = 32
-_MAX_WORDS = 2000
-# Squares of the first must fit float64, and products of the second float32.
-_LARGEST_VALUE = 1e150
-_LARGEST_Z_SCORE = 1e6
+# More categories or words cost time in every tree. More flags than the last are kept sparse.
+_MAX_CATEGORIES, _MAX_WORDS, _MAX_DENSE_FLAGS = 32, 2000, 256
+# Products of two such numbers still fit float32.
+_LARGEST = 1e6
+# The rows in which a column is changed, to see whether the model reads it. Most show it at once.
+_TRIAL_ROWS = (4, 128)
+# An estimator of these libraries reads every column that reaches it.
+_LIBRARIES = ("sklearn", "lightgbm", "xgboost")
 
 
-def with_array_output(method: Method) -> Method:
-    """Have our own transformers return arrays, whatever the user's are set to return."""
-    wrapped: Method = config_context(transform_output="default")(method)
-    return wrapped
+@dataclass(frozen=True)
+class TableEncoder:
+    """Turns some columns of an array, a table or a list into finite, scaled numbers."""
+
+    is_one_column: bool
+    n_columns: int
+    #: The positions of the columns that are read. The other fields count among these.
+    columns: list[int]
+    encoding: Encoding
+    scaling: Scaling
+    #: The numbers that get a flag for being missing.
+    flagged: NDArray[np.bool_]
+    #: TF-IDF, for each column of free text.
+    texts: dict[int, Callable[[list[str]], Any]]
+
+    @classmethod
+    def learn(cls, X: Any, chosen: Codes | None) -> "TableEncoder":
+        whole = as_table(X, is_one_column := is_ragged(X))
+        columns = list(range(len(whole.columns))) if chosen is None else chosen.tolist()
+        table = replace(whole.pick(columns), names=None)
+        found = Encoding.learn(table, most_categories=_MAX_CATEGORIES)
+        categories, texts = list(found.categories), {}
+        for place, column in enumerate(table.columns):
+            if categories[place] is not None and (words := _learn_words(column)):
+                categories[place], texts[place] = None, words
+        kinds = zip(columns, found.widths, found.categories, strict=True)
+        if left_out := [
+            describe_column(j, whole.names) for j, w, c in kinds if not w and c is None
+        ]:
+            warn(
+                f"The uncertainty score leaves out {', '.join(left_out)} of X. It reads numbers, "
+                "dates, times, strings, categories and equally long lists of numbers. Convert "
+                "other columns to those, if they say where the model errs."
+            )
+        encoding = replace(found, categories=tuple(categories))
+        scaling = Scaling.learn(encoding.read(table)[0])
+        # A missing list needs one flag, not one for each of its entries.
+        is_first = np.isin(np.arange(sum(found.widths)), np.cumsum([0, *found.widths]))
+        flagged = scaling.has_gaps & is_first
+        return cls(is_one_column, len(whole.columns), columns, encoding, scaling, flagged, texts)
+
+    def __call__(self, X: Any) -> Any:
+        """Return a dense array, or a CSR matrix if there are many categories or any text."""
+        if not self.columns:
+            return np.empty((count_rows(X), 0))
+        table = as_table(X, self.is_one_column).select(None, self.n_columns).pick(self.columns)
+        numbers, codes = self.encoding.read(table)
+        scores, missing = self.scaling(numbers)
+        blocks = [np.clip(scores, -_LARGEST, _LARGEST, out=scores), missing[:, self.flagged]]
+        n_flags = sum(len(each or ()) for each in self.encoding.categories)
+        remaining = iter(codes.T)
+        for place, categories in enumerate(self.encoding.categories):
+            if place in self.texts:
+                blocks.append(self.texts[place](table.columns[place].texts()))
+            elif categories is not None and n_flags > _MAX_DENSE_FLAGS:
+                blocks.append(one_hot(next(remaining)[:, None], [len(categories)]))
+            elif categories is not None:
+                blocks.append(np.equal.outer(next(remaining), np.arange(len(categories))))
+        return side_by_side(blocks)
 
 
-class FeatureEncoder:
-    """Turns arrays, sparse matrices, tables and documents into finite, scaled numbers.
+@dataclass(frozen=True)
+class SparseEncoder:
+    """Scales the columns of a wide sparse matrix that are in use, and keeps them sparse."""
 
-    Columns that hold no numbers, times, strings or equally long lists of numbers are left out,
-    with a warning.
-    """
+    columns: Codes
+    factors: Floats
 
-    #: The length of the lists in those numeric columns that hold lists.
-    _lengths: Mapping[int, int] = {}
+    @classmethod
+    def learn(cls, X: Any, chosen: Codes | None) -> "SparseEncoder":
+        """A column of one entry teaches nothing, and a rounded scale is no row's own value."""
+        matrix = _finite_csr(X)
+        columns = np.flatnonzero(matrix.getnnz(axis=0) > 1)
+        columns = columns if chosen is None else np.intersect1d(columns, chosen)
+        largest = abs(matrix).max(axis=0).toarray()[0, columns]
+        return cls(columns, 2.0 ** -np.ceil(np.log2(np.maximum(largest, 1e-300))))
 
-    @with_array_output
-    def __init__(self, X: Any) -> None:
-        self._sparse_scaler = None
-        if sparse.issparse(X) and X.shape[1] > _NARROW:
-            self._sparse_scaler = MaxAbsScaler().fit(_finite_csr(X))
-            return
-        self._is_ragged = isinstance(X, list | tuple) and not is_rectangular(X)
-        columns = columns_of(X, self._is_ragged)
-        self._n_columns = len(columns)
-        self._numeric: list[int] = []
-        self._strings = {}
-        lengths, left_out = {}, []
-        for j, column in enumerate(columns):
-            if not column.is_categorical and holds_numbers(column.values):
-                self._numeric.append(j)
-            elif column.is_categorical or holds_strings(column.values):
-                self._strings[j] = _string_encoder(_as_strings(column))
-            elif length := list_length(column.values):
-                self._numeric.append(j)
-                lengths[j] = length
-            else:
-                left_out.append(j)
-        self._lengths = lengths
-        self._numbers = None
-        if self._numeric:
-            self._numbers = _Numbers(self._numeric_matrix(columns), self._bounds()[:-1])
-        if left_out:
-            _warn_of_left_out(X, left_out)
+    def __call__(self, X: Any) -> Any:
+        matrix = _finite_csr(X)[:, self.columns]
+        data = np.clip(matrix.data * self.factors[matrix.indices], -_LARGEST, _LARGEST)
+        # Rebuilding picks 32-bit indices where they fit, the only ones that trees accept.
+        return sparse.csr_matrix((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
-    @with_array_output
-    def transform(self, X: Any) -> Any:
-        """Return a dense array, or a CSR matrix for wide sparse input and for text."""
-        if self._sparse_scaler is not None:
-            scaled = self._sparse_scaler.transform(_finite_csr(X))
-            np.clip(scaled.data, -_LARGEST_Z_SCORE, _LARGEST_Z_SCORE, out=scaled.data)
-            return scaled
-        columns = columns_of(X, self._is_ragged)
-        if len(columns) != self._n_columns:
-            raise ValueError(f"X has {len(columns)} columns, but fitting saw {self._n_columns}")
-        blocks = [encode(_as_strings(columns[j])) for j, encode in self._strings.items()]
-        if self._numbers is not None:
-            blocks.insert(0, self._numbers(self._numeric_matrix(columns)))
-        return side_by_side(blocks) if blocks else np.empty((count_rows(X), 0))
 
-    def _bounds(self) -> list[int]:
-        """Where each numeric column starts in their matrix, and where the last one ends."""
-        return [0, *itertools.accumulate(self._lengths.get(j, 1) for j in self._numeric)]
+Encoder = TableEncoder | SparseEncoder
 
-    def _numeric_matrix(self, columns: list[Column]) -> Floats:
-        """Return the numeric columns as floats, with NaN for whatever is not a finite number."""
-        bounds = self._bounds()
-        values = np.empty((len(columns[0].values), bounds[-1]))
-        for j, (start, stop) in zip(self._numeric, itertools.pairwise(bounds), strict=True):
-            if j in self._lengths:
-                values[:, start:stop] = lists_as_floats(columns[j].values, self._lengths[j])
-            else:
-                values[:, start] = as_floats(columns[j].values)
-        values[np.isinf(values)] = np.nan
-        return np.clip(values, -_LARGEST_VALUE, _LARGEST_VALUE, out=values)
+
+def learn_encoder(X: Any, columns: Codes | None = None) -> Encoder:
+    """Return the encoder of these columns of X, or of all."""
+    is_wide = sparse.issparse(X) and X.shape[1] > _NARROW
+    return SparseEncoder.learn(X, columns) if is_wide else TableEncoder.learn(X, columns)
 
 
 def side_by_side(blocks: list[Any]) -> Any:
@@ -248,71 +134,166 @@ def side_by_side(blocks: list[Any]) -> Any:
     return np.hstack(blocks)
 
 
-class _Numbers:
-    """Standardizes columns. A missing value becomes the mean, and sets a flag of its own."""
-
-    def __init__(self, values: Floats, starts: list[int]) -> None:
-        missing = np.isnan(values)
-        # A missing list needs one flag, not one for each of its entries.
-        self._flagged = missing.any(axis=0) & np.isin(np.arange(values.shape[1]), starts)
-        values[:, missing.all(axis=0)] = 0.0
-        self._scaler = StandardScaler(copy=False).fit(values)
-
-    def __call__(self, values: Floats) -> Floats:
-        values = self._scaler.transform(values)
-        missing = np.isnan(values)
-        values[missing] = 0.0
-        np.clip(values, -_LARGEST_Z_SCORE, _LARGEST_Z_SCORE, out=values)
-        return np.hstack([values, missing[:, self._flagged]])
+def as_dense(features: Any) -> Any:
+    return features.toarray() if sparse.issparse(features) else features
 
 
-class _Categories:
-    """One flag for each of the commonest values."""
-
-    def __init__(self, counts: Counter[str]) -> None:
-        common = counts.most_common(_MAX_CATEGORIES)
-        self._index = {value: j for j, (value, _) in enumerate(common)}
-
-    def __call__(self, strings: list[str]) -> Floats:
-        codes = np.array([self._index.get(value, -1) for value in strings])
-        flags: Floats = np.equal.outer(codes, np.arange(len(self._index))).astype(np.float64)
-        return flags
+def fullest_columns(features: Any, count: int) -> Codes:
+    """Return the columns of a sparse matrix that have the most entries, in their order."""
+    return np.sort(np.argsort(-features.getnnz(axis=0), kind="stable")[:count])
 
 
-def _string_encoder(strings: list[str]) -> Callable[[list[str]], Any]:
-    counts = Counter(strings)
-    several_words = sum(len(value.split()) > 1 for value in counts)
-    if len(counts) <= _MAX_CATEGORIES or 2 * several_words < len(counts):
-        return _Categories(counts)
-    words = TfidfVectorizer(token_pattern=r"\w+|[^\w\s]", max_features=_MAX_WORDS).fit(strings)
-    encode: Callable[[list[str]], Any] = words.transform
-    return encode
-
-
-def _warn_of_left_out(X: Any, columns: list[int]) -> None:
-    names = None if (table := Table.of(X, "X")) is None else table.names
-    warn(
-        f"The uncertainty score leaves out {', '.join(describe_column(j, names) for j in columns)} "
-        "of X. It reads numbers, dates, times, strings, categories and equally long lists of "
-        "numbers. Convert other columns to those, if they say where the model errs."
-    )
-
-
-def _as_strings(column: Column) -> list[str]:
-    return [_as_string(value) for value in column.values.tolist()]
-
-
-def _as_string(value: Any) -> str:
-    if is_missing(value):
-        return ""
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    # A missing value turns a column of integers into floats, which must not rename a category.
-    return str(float(value) if isinstance(value, numbers.Real) else value)
+def _learn_words(column: Column) -> Callable[[list[str]], Any] | None:
+    """Return TF-IDF if the column holds many texts of several words."""
+    distinct = set(texts := column.texts())
+    several_words = sum(len(text.split()) > 1 for text in distinct)
+    if len(distinct) <= _MAX_CATEGORIES or 2 * several_words < len(distinct):
+        return None
+    # A word of a single row teaches nothing, and may be somebody's name.
+    words = TfidfVectorizer(token_pattern=r"\w+|[^\w\s]", max_features=_MAX_WORDS, min_df=2)
+    try:
+        return words.fit(texts).transform  # type: ignore[no-any-return]
+    except ValueError:  # No word recurs.
+        return None
 
 
 def _finite_csr(X: Any) -> Any:
     matrix = sparse.csr_matrix(X, dtype=np.float64, copy=True)
     np.nan_to_num(matrix.data, copy=False, posinf=0.0, neginf=0.0)
-    # Rebuilding picks 32-bit indices where they fit, the only ones that trees accept.
-    return sparse.csr_matrix((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
+    return matrix
+
+
+# The columns that the model reads.
+
+
+def checked_extra_columns(choice: Any, X: Any) -> Codes | None:
+    """Return the positions that `extra_columns` names, or None for all."""
+    if isinstance(choice, str) and choice == "all":
+        return None
+    if isinstance(choice, str) or not (choice is None or np.iterable(choice)):
+        raise TypeError(f"extra_columns must be 'all' or a list of columns, got {choice!r}")
+    n_columns, positions = _count_columns(X), []
+    names = list(frame_names(X, "X") or ())
+    for column in () if choice is None else choice:
+        is_position = isinstance(column, int | np.integer) and not isinstance(column, bool)
+        if column not in names and not (is_position and -n_columns <= column < n_columns):
+            raise ValueError(f"extra_columns has {column!r}, which is no column of X")
+        positions.append(names.index(column) if column in names else column % n_columns)
+    return np.array(positions, dtype=np.intp)
+
+
+def columns_for_score(model: Any, task: Task, X: Any, extra: Codes | None) -> Codes | None:
+    """Return the columns that the model reads and the `extra` ones, or None for all.
+
+    A column is read if changing it changes what a library's estimator is given, or else what the
+    model answers. That holds however a pipeline, a wrapper or a function picks its columns.
+    """
+    *transformers, last = pipeline_steps(model)
+    reads_all = _is_from_library(last)
+    if extra is None or (reads_all and not transformers) or _count_columns(X) == 1:
+        return None
+
+    def response(rows: Any) -> Any:
+        if not reads_all:
+            return np.column_stack(list(vars(task.read(model, rows)).values()))
+        given = last_step(model, rows)[1]
+        return given.tocsr() if sparse.issparse(given) else as_table(given).columns
+
+    source = X.tocsc() if sparse.issparse(X) else as_table(X).columns
+    in_use = np.diff(source.indptr) if sparse.issparse(X) else np.ones(len(source))
+    unread = np.setdiff1d(np.flatnonzero(in_use), extra)
+    for n_rows in _TRIAL_ROWS:
+        if len(unread):
+            blocks = chunks(len(unread), n_rows * width(X))
+            found = [_are_read(response, X, source, unread[block], n_rows) for block in blocks]
+            unread = unread[~np.concatenate(found)]
+    return np.setdiff1d(np.flatnonzero(in_use), unread)
+
+
+def _count_columns(X: Any) -> int:
+    """Images and lists of tokens count as one column, since no model drops a part of them."""
+    if isinstance(X, list | tuple):
+        is_flat = not is_ragged(X) and np.ndim(X[0][0]) == 0
+        return len(X[0]) if is_flat else 1
+    shape = getattr(X, "shape", ())
+    return int(shape[1]) if len(shape) == 2 else 1
+
+
+def _is_from_library(model: Any) -> bool:
+    """Whether a library made the model, and it holds no other that might pick its own columns."""
+    if type(model).__module__.split(".")[0] not in _LIBRARIES or not hasattr(model, "get_params"):
+        return False
+    held = [each for each in model.get_params().values() if hasattr(each, "predict")]
+    return not hasattr(model, "steps") and all(map(_is_from_library, held))
+
+
+def _are_read(
+    response: Callable[[Any], Any], X: Any, source: Any, columns: Codes, n_rows: int
+) -> NDArray[np.bool_]:
+    """Change each column in `n_rows` rows of its own, and see whether the response follows."""
+    rows, donors = np.hstack([_unlike_pairs(source, column, n_rows) for column in columns])
+    places = np.repeat(columns, n_rows)
+    original, changed = _with_cells(X, rows, rows, places), _with_cells(X, rows, donors, places)
+    try:
+        first, again, other = response(original), response(original), response(changed)
+    except Exception:  # A model that refuses the change has read it.
+        if len(columns) == 1:
+            return np.array([True])
+        halves = np.array_split(columns, 2)
+        return np.concatenate([_are_read(response, X, source, half, n_rows) for half in halves])
+    # What the model draws at random shows nothing.
+    follows = _differs(first, other)[:, np.flatnonzero(_differs(first, again).sum(axis=0) == 0)]
+    return np.asarray(np.asarray(follows.sum(axis=1)).reshape(len(columns), n_rows).any(axis=1))
+
+
+def _unlike_pairs(source: Any, column: int, n_rows: int) -> Codes:
+    """Return rows from all over the column's range, and for each a row from its other end."""
+    if sparse.issparse(source):
+        entries = source.indices[source.indptr[column] : source.indptr[column + 1]]
+        return np.array([np.resize(entries, n_rows), np.full(n_rows, -1)])
+    order = np.argsort(source[column].distinct()[1], kind="stable")
+    ranks = np.linspace(0, len(order) - 1, n_rows).astype(np.intp)
+    return np.array([order[ranks], np.where(2 * ranks < len(order), order[-1], order[0])])
+
+
+def _with_cells(X: Any, rows: Codes, donors: Codes, places: Codes) -> Any:
+    """Return these rows, each with one cell from its donor. A sparse donor of -1 gives a zero."""
+    taken, each = take_rows(X, rows), np.arange(len(rows))
+    if sparse.issparse(X):
+        owners = np.repeat(each, np.diff(taken.indptr))
+        taken.data[(taken.indices == places[owners]) & (donors[owners] < 0)] = 0
+    elif isinstance(X, list | tuple):
+        taken = [row.clone() if hasattr(row, "clone") else _editable(row) for row in taken]
+        for row, donor, place in zip(taken, donors, places, strict=True):
+            row[place] = X[donor][place]
+    elif frame_names(X) is None:
+        taken[each, places] = X[donors, places]
+    else:
+        for place in np.unique(places).tolist():
+            sources = np.where(places == place, donors, rows)
+            if hasattr(X, "iloc"):
+                taken.isetitem(place, X.iloc[:, place].array.take(sources))
+            elif hasattr(X, "set_column"):
+                taken = taken.set_column(place, X.field(place), X.column(place).take(sources))
+            else:
+                taken = taken.with_columns(X[:, place].gather(sources))
+    return taken
+
+
+def _editable(row: Any) -> Any:
+    return row.copy() if isinstance(row, np.ndarray) else list(row)
+
+
+def _differs(first: Any, second: Any) -> Any:
+    """Compare two matrices or lists of columns, cell by cell. Missing cells are equal."""
+    if sparse.issparse(first):
+        return _finite_csr(first) != _finite_csr(second)
+    if isinstance(first, list):
+        return np.column_stack(
+            [_differs(*map(_comparable, c)) for c in zip(first, second, strict=True)]
+        )
+    return (first != second) & ((first == first) | (second == second))
+
+
+def _comparable(column: Column) -> NDArray[Any]:
+    return column.numbers() if column.codes is None else np.array(column.texts(), dtype=object)

@@ -1,23 +1,19 @@
-"""The perceptron score: trained end to end, stopped early, its last layer refitted by `solve`."""
+"""The columns of the "mlp" score: the last hidden layer of a perceptron, stopped early."""
 
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from solver import Solution
 from solver._base.arrays import Floats
 from solver._base.errors import needs_extra
 from solver._base.labels import Codes
-from solver._learning.choosing_c import RankingRows, choose_C, fit_at_C
-from solver._learning.folds import RowIndices, Split, fold_numbers
 from solver._learning.progress import track
-from solver.estimators._rows import chunks
-from solver.estimators._sample import take_if_given
+from solver.estimators._encoding import as_dense
+from solver.estimators._rows import Options, Outputs, Rows, Split, chunks, folds
 from solver.selective import aurc
 
 with needs_extra("torch", "score_model='mlp'"):
@@ -44,67 +40,36 @@ _MAX_VALIDATION_ROWS = 10_000
 _MAX_SAMPLE_ROWS = 20_000
 
 
-@dataclass(frozen=True)
-class MlpScore:
-    """A fitted perceptron. It holds NumPy arrays only, and computes in float64."""
+class HiddenLayer:
+    """A fitted perceptron without its output layer. It holds NumPy arrays only."""
 
     layers: Sequence[Layer]
-    last_layer: Solution
-    alpha: float
 
-    def uncertainty(self, features: NDArray[Any], predictions: Codes | None = None) -> Floats:
-        """Return each row's score; it is infinite for a label that fitting did not see."""
-        return self.last_layer.uncertainty(_hidden(self.layers, features, np.float64), predictions)
+    def fit_transform(
+        self, rows: Rows, labels: Codes | None, options: Options
+    ) -> tuple[Any, Split]:
+        """Train it with one output for each label, and return the split that stopped it too.
 
+        PyTorch's generator is neither read nor advanced, and its threads are the caller's.
+        """
+        features, rng = as_dense(rows.X.astype(np.float32)), options.rng
+        n_folds = max(5, math.ceil(len(rows) / _MAX_VALIDATION_ROWS))
+        # The first fold gets one of the largest losses, however rare they are.
+        training, validation = folds(-rows.losses, n_folds, rng, rows.groups)[0]
+        training = rng.permutation(training)
+        # The caller may have switched gradients off or autocast on.
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            network = _Network(features, labels, rng)
+            layers = _train(network, rows, (training, validation), rng, options.verbose)
+        sample = training[:_MAX_SAMPLE_ROWS]
+        self.layers = _with_unit_spread(layers, features[sample])
+        return _hidden(self.layers, features, np.float32), (sample, validation)
 
-def fit_mlp(
-    features: NDArray[Any],
-    losses: Floats,
-    predictions: Codes | None,
-    *,
-    alpha: float | None,
-    random_state: int | np.random.Generator | None,
-    groups: Codes | None = None,
-    weights: Floats | None = None,
-    n_threads: int | None = None,
-    verbose: bool = False,
-) -> MlpScore:
-    """Fit a perceptron with one output for each predicted label.
-
-    Parameters
-    ----------
-    features : ndarray of shape (n, d)
-        Dense and standardized. All inputs are taken as checked.
-    losses : ndarray of shape (n,)
-    predictions : ndarray of int, or None
-        Label codes; None gives one output.
-    alpha : float or None
-        `solve`'s C for the last layer: larger regularizes more. None chooses it on the rows
-        that stop the training, a fifth of all and at most 10,000.
-    random_state : int, numpy.random.Generator or None
-        The only source of randomness: PyTorch's generator is neither read nor advanced.
-    groups : ndarray of int, optional
-        The rows that stop the training are whole groups.
-    weights : ndarray of shape (n,), optional
-        Positive.
-    n_threads : int, optional
-        For `solve`. Training runs on as many threads as the caller has given PyTorch.
-    """
-    rng = np.random.default_rng(random_state)
-    rows = RankingRows(features, losses, predictions, weights)
-    training, validation = _split_rows(losses, rng, groups)
-    # The caller may have switched gradients off or autocast on.
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-        network = _Network(features, predictions, rng)
-        layers = _train(network, rows, (training, validation), rng, verbose)
-    layers = _with_unit_spread(layers, features[training[:_MAX_SAMPLE_ROWS]])
-
-    rows = replace(rows, features=_hidden(layers, features, np.float32))
-    if alpha is not None:
-        return MlpScore(layers, fit_at_C(rows, alpha, n_threads=n_threads), alpha)
-    splits = [(training[:_MAX_SAMPLE_ROWS], validation)]
-    choice = choose_C(rows, splits, n_threads=n_threads, verbose=verbose)
-    return MlpScore(layers, choice.solution, choice.C)
+    def transform(self, features: Any, outputs: Outputs) -> Floats:
+        dense = (
+            features if isinstance(features, np.ndarray) else features.astype(np.float32).toarray()
+        )
+        return _hidden(self.layers, dense, np.float64)
 
 
 class _Network:
@@ -127,7 +92,7 @@ class _Network:
     def parameters(self) -> list[Tensor]:
         return [*itertools.chain.from_iterable(self._layers), self._outputs]
 
-    def scores(self, rows: RowIndices) -> Tensor:
+    def scores(self, rows: Codes) -> Tensor:
         index = torch.from_numpy(rows)
         hidden = self._inputs[index]
         for weights, biases in self._layers:
@@ -144,12 +109,13 @@ class _Network:
 
 
 def _train(
-    network: _Network, data: RankingRows, split: Split, rng: np.random.Generator, verbose: bool
+    network: _Network, data: Rows, split: Split, rng: np.random.Generator, verbose: bool
 ) -> list[Layer]:
     """Return the hidden layers of the step with the lowest validation AURC."""
     training, validation = split
     # At a mean of 1, Adam's epsilon is negligible in whatever unit the losses come.
     targets = data.losses / (data.losses.mean() or 1.0)
+    weights = np.ones(len(data)) if data.weights is None else data.weights
     optimizer = torch.optim.AdamW(
         network.parameters(), betas=(0.9, 0.99), weight_decay=_WEIGHT_DECAY
     )
@@ -163,18 +129,12 @@ def _train(
             rows = rng.choice(training, batch_rows, replace=False)
             optimizer.param_groups[0]["lr"] = _learning_rate(step)
             optimizer.zero_grad()
-            weights = take_if_given(data.sample_weight, rows)
-            criterion(
-                network.scores(rows),
-                torch.from_numpy(targets[rows]),
-                None if weights is None else torch.from_numpy(weights),
-            ).backward()
+            batch = map(torch.from_numpy, (targets[rows], weights[rows]))
+            criterion(network.scores(rows), *batch).backward()
             optimizer.step()
         with torch.no_grad():
             scores = network.scores(validation).numpy()
-        area = aurc(
-            scores, targets[validation], sample_weight=take_if_given(data.sample_weight, validation)
-        )
+        area = aurc(scores, targets[validation], sample_weight=weights[validation])
         if area < best_area:
             best_area, best_check, best_layers = area, check, network.copy_hidden_layers()
         elif check - best_check == _PATIENCE_CHECKS:
@@ -185,19 +145,6 @@ def _train(
 def _learning_rate(step: int) -> float:
     """Rise linearly, then fall linearly to zero."""
     return _LEARNING_RATE * min((step + 1) / _WARM_UP_STEPS, 1 - step / _MAX_STEPS)
-
-
-def _split_rows(losses: Floats, rng: np.random.Generator, groups: Codes | None = None) -> Split:
-    """Return shuffled training rows, and validation rows spread evenly over the sorted losses.
-
-    That puts rare errors on both sides. Too few rows or groups to split serve as both.
-    """
-    n_folds = max(5, math.ceil(len(losses) / _MAX_VALIDATION_ROWS))
-    fold = fold_numbers(-losses, n_folds, rng, groups)
-    is_held_out = fold == min(n_folds // 2, fold.max())
-    validation = np.flatnonzero(is_held_out)
-    training = validation if is_held_out.all() else np.flatnonzero(~is_held_out)
-    return rng.permutation(training), validation
 
 
 def _parameter(rng: np.random.Generator, shape: tuple[int, ...], fan_in: int) -> Tensor:

@@ -1,24 +1,45 @@
 """An uncertainty score for a black box, learned from its logs, and the scorer for searches."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
 from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted
 
-from solver._base.arrays import Floats, LabelsLike, Seed, VectorLike, as_losses, as_vector
-from solver._base.errors import warn
+from solver._base.arrays import (
+    Floats,
+    LabelsLike,
+    Seed,
+    VectorLike,
+    as_losses,
+    as_vector,
+    without_tensors,
+)
 from solver._base.labels import Codes, encode_labels, lookup_labels, real_valued_complaint
+from solver._base.lazy import computed_together
+from solver._base.tables import frame_names
 from solver._learning.signals import doubt_from_probability
-from solver.estimators._choosing import fit_score
-from solver.estimators._outputs import Outputs, last_step
-from solver.estimators._rows import Inputs, Model, as_rows, check_columns, check_numbers, count_rows
-from solver.estimators._sample import FIT_REQUESTS, LabelledRows, Sample, ScoreOptions
-from solver.estimators._selective import SelectiveEstimator
+from solver.estimators._choosing import Learner, baseline_score
+from solver.estimators._encoding import learn_encoder
+from solver.estimators._outputs import last_step
+from solver.estimators._rows import (
+    Inputs,
+    Model,
+    Options,
+    Outputs,
+    Rows,
+    as_rows,
+    check_columns,
+    count_rows,
+)
+from solver.estimators._selective import FIT_REQUESTS, SelectiveEstimator
 from solver.estimators._tasks import Regression
 from solver.selective import aurc
-from solver.selective._certifying import looks_reversed
+from solver.selective._target import check_certainty
 
 # With metadata routing enabled, a search hands the log's columns on without being asked to.
 LOG_REQUESTS: dict[str, bool | str] = {"predictions": True, "certainty": True}
@@ -55,7 +76,7 @@ class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
         None for the baseline, and where "auto" has settled on the column of X that ranks best.
     validation_aurc_, baseline_aurc_ : float
         The area under the risk-coverage curve of the score in use and of the baseline, on the
-        same validation rows, which a rehearsal of the fit left out. Lower is better.
+        same held-out rows. Lower is better.
     n_features_in_, feature_names_in_
         Set if X is a table, and if it has column names.
 
@@ -111,7 +132,7 @@ class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         X : array, sparse matrix, data frame or list of documents
-            Values may be missing.
+            Values may be missing. The score reads every column, so none may stem from the label.
         y : array-like of shape (n_samples,)
             The non-negative losses, on rows that the predictor was not fitted on.
         predictions : array-like of shape (n_samples,), optional
@@ -128,23 +149,27 @@ class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
         -------
         self
         """
-        options = ScoreOptions.of(self)
-        X = as_rows(X)
-        check_numbers(X)
+        options = Options.of(self)
+        X, y, predictions, certainty, groups, weights = computed_together(
+            X=X,
+            y=y,
+            predictions=predictions,
+            certainty=certainty,
+            groups=groups,
+            sample_weight=sample_weight,
+        ).values()
+        _check_numbers(X := as_rows(X))
         losses = as_losses(Regression.check_y(y, count_rows(X)), "y")
         labels, codes = _encode(predictions, len(losses))
+        rows = Rows.of(X, losses, groups, weights)
         logged, has_probabilities = _as_certainty(certainty, len(losses)), None
         if logged is not None:
             has_probabilities = bool(logged.min() >= 0 and logged.max() <= 1)
-            if looks_reversed(-logged, losses):
-                warn(
-                    "The sign of certainty looks reversed: the losses rise with it, but higher "
-                    "must mean more trusted. If it is an uncertainty, pass its negative."
-                )
-        rows = LabelledRows.of(X, losses, groups, sample_weight)
-        outputs = _as_outputs(codes, logged, has_probabilities).take(rows.positions)
-        sample = Sample(rows.X, outputs, rows.y, groups=rows.groups, weights=rows.weights)
-        score = fit_score(sample, options, has_labels=labels is not None)
+            check_certainty(logged[rows.positions], rows.y, rows.groups)
+        outputs = _as_outputs(codes, logged, has_probabilities)[rows.positions]
+        score = baseline_score(rows := replace(rows, outputs=outputs, losses=rows.y))
+        if options.score_model != "baseline":
+            score = Learner(learn_encoder(rows.X), options, None, labels is not None).choose(rows)
         check_columns(self, X, reset=True)
         self._labels, self._score, self._has_probabilities = labels, score, has_probabilities
         score.report_to(self)
@@ -167,19 +192,19 @@ class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
             did not see scores infinity.
         """
         check_is_fitted(self)
-        X = as_rows(X)
-        check_columns(self, X, reset=False)
-        check_numbers(X)
+        X, predictions, certainty = computed_together(
+            X=X, predictions=predictions, certainty=certainty
+        ).values()
+        check_columns(self, X := as_rows(X), reset=False)
+        _check_numbers(X)
         _check_as_in_fit("predictions", "are", predictions, self._labels is not None)
         _check_as_in_fit("certainty", "is", certainty, self._has_probabilities is not None)
         n_rows, reads_labels = count_rows(X), self.alpha_ is not None
         codes = np.zeros(n_rows, dtype=np.intp)
         if self._labels is not None:
-            codes = lookup_labels(
-                predictions, self._labels, "predictions", n_rows, explain=reads_labels
-            )
+            codes = lookup_labels(predictions, self._labels, "predictions", n_rows)
         outputs = _as_outputs(codes, _as_certainty(certainty, n_rows), self._has_probabilities)
-        uncertainty = self._score.uncertainty(X, outputs)
+        uncertainty = self._score(X, outputs)
         if reads_labels:
             uncertainty[codes < 0] = np.inf
         return uncertainty
@@ -200,6 +225,9 @@ class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
         X, y, predictions, certainty, sample_weight
             Held-out rows, in the form that `fit` takes.
         """
+        X, y, predictions, certainty, sample_weight = computed_together(
+            X=X, y=y, predictions=predictions, certainty=certainty, sample_weight=sample_weight
+        ).values()
         uncertainty = self.predict(X, predictions, certainty=certainty)
         losses = as_losses(y, "y", length=len(uncertainty))
         return -aurc(uncertainty, losses, sample_weight=sample_weight)
@@ -210,6 +238,17 @@ class UncertaintyRanker(BaseEstimator):  # type: ignore[misc]
         inputs = tags.input_tags
         inputs.sparse = inputs.allow_nan = inputs.string = True
         return tags
+
+
+def _check_numbers(X: Any) -> None:
+    """Refuse a numeric X that is no table of real numbers, as no model of the user's is asked."""
+    if frame_names(X) is None:
+        X = without_tensors(X, "X")
+        first = X[:1] if isinstance(X, list | tuple) else X
+        if sparse.issparse(X) or np.asarray(first).dtype.kind in "biufc":
+            check_array(
+                X, accept_sparse=True, ensure_all_finite=False, allow_nd=True, input_name="X"
+            )
 
 
 def _check_as_in_fit(name: str, verb: str, values: object, fit_had_it: bool) -> None:
@@ -274,6 +313,7 @@ def neg_aurc_scorer(
     >>> neg_aurc_scorer(ranker, X, losses)
     -0.25
     """
+    X, y, sample_weight = computed_together(X=X, y=y, sample_weight=sample_weight).values()
     last, X = last_step(estimator, X)
     if isinstance(last, UncertaintyRanker):
         losses: Any = y
@@ -293,4 +333,5 @@ def _requests() -> MetadataRequest:
     return requests
 
 
-neg_aurc_scorer.get_metadata_routing = _requests  # type: ignore[attr-defined]
+# Without routing, a weighted search with several metrics asks each scorer the second question.
+vars(neg_aurc_scorer).update(get_metadata_routing=_requests, _accept_sample_weight=lambda: True)

@@ -1,32 +1,49 @@
-"""Rows of whatever the user passes as X, taken by position and kept in their own type."""
+"""The rows of a fit: X in whatever type the user has it, what is known of each row, and splits.
 
-import hashlib
-import itertools
+Rows are taken by position. No split parts a group.
+"""
+
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+from joblib import effective_n_jobs
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils import _safe_indexing, check_array
+from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.validation import validate_data
 
 from solver._base.arrays import (
     Floats,
-    MatrixLike,
+    Seed,
     Shaped,
     SupportsArray,
     VectorLike,
     as_array,
+    as_generator,
+    as_integer,
+    as_number,
+    as_weights,
     first_tensor,
     is_narrow,
     map_tensors,
-    without_tensors,
+    short_type,
 )
+from solver._base.cells import is_list
 from solver._base.errors import RowError, renumbered
-from solver._base.tables import Table, check_names
+from solver._base.labels import Codes, encode_labels
+from solver._base.tables import (
+    Column,
+    Table,
+    check_names,
+    column_names,
+    frame_names,
+    read_table,
+)
+
+T = TypeVar("T")
 
 
 class Model(Protocol):
@@ -46,20 +63,146 @@ class Splitter(Protocol):
     def get_n_splits(self) -> Callable[..., Any]: ...
 
 
-#: One entry for each row: an array, a table, a sparse matrix, or a list of documents or records.
-Inputs: TypeAlias = SupportsArray | Shaped | Sequence[object]
-CrossValidation: TypeAlias = int | Splitter | Iterable[tuple[VectorLike, VectorLike]]
-LossFunction: TypeAlias = Callable[[NDArray[Any], NDArray[Any]], VectorLike]
-ClassificationLoss: TypeAlias = Literal["zero_one"] | MatrixLike | LossFunction
+if TYPE_CHECKING:
+    #: One entry for each row: an array, a table, a sparse matrix, or documents or records.
+    Inputs: TypeAlias = SupportsArray | Shaped | Sequence[object]
+    Splits: TypeAlias = Iterable[tuple[VectorLike, VectorLike]]
+    LossFunction: TypeAlias = Callable[[NDArray[Any], NDArray[Any]], VectorLike]
+else:
+    Inputs, Splits, LossFunction = map(short_type, ("Inputs", "Splits", "LossFunction"))
 
+#: The rows to learn from, and the rows that are held out.
+Split: TypeAlias = tuple[Codes, Codes]
 
-T = TypeVar("T")
-
+SCORE_MODELS = ("auto", "baseline", "linear", "quadratic", "mlp")
 # Larger blocks save calls of the model and the score; smaller ones save memory. A block of
 # float64 takes 4 MB, and scoring holds about five copies of it.
 _BLOCK_ENTRIES = 2**19
-_CHUNK_ROWS = 8192
-_LEAST_BLOCK_ROWS = 32
+_LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 32, 8192
+
+
+@dataclass(frozen=True)
+class Options:
+    """The checked parameters that all three estimators share."""
+
+    score_model: str
+    alpha: float | None
+    rng: np.random.Generator
+    n_jobs: int
+    verbose: bool
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Options":
+        score_model, alpha, n_jobs = estimator.score_model, estimator.alpha, estimator.n_jobs
+        if not isinstance(score_model, str) or score_model not in SCORE_MODELS:
+            raise ValueError(f"score_model must be one of {SCORE_MODELS}, got {score_model!r}")
+        if n_jobs is not None and as_integer(n_jobs, "n_jobs", at_least=-(2**31)) == 0:
+            raise ValueError("n_jobs must not be 0; None uses one core and -1 all")
+        alpha = None if alpha is None else as_number(alpha, "alpha", above=0)
+        rng = estimator_generator(estimator.random_state)
+        return cls(score_model, alpha, rng, effective_n_jobs(n_jobs), bool(estimator.verbose))
+
+
+def estimator_generator(random_state: Seed) -> np.random.Generator:
+    """Read a seed as scikit-learn does, where None stands for NumPy's global stream."""
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    try:
+        return as_generator(check_random_state(random_state))
+    except ValueError as error:
+        raise ValueError(f"random_state is not a usable seed: {error}") from error
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """A model's answers, one row each. Higher means less trustworthy in all but `details`."""
+
+    #: Label codes (-1 for an answer that is no class), real numbers, or zeros for a log without
+    #: predictions.
+    predictions: NDArray[Any]
+    #: Infinite where the model has no answer.
+    baseline: Floats
+    #: The model's own doubt, in forms that suit a linear score. Values may be infinite.
+    doubt: Floats
+    #: What else the model said, for trees to read. Values may be infinite.
+    details: Floats
+
+    @classmethod
+    def without_confidence(cls, predictions: NDArray[Any]) -> "Outputs":
+        n_rows = len(predictions)
+        return cls(predictions, np.zeros(n_rows), np.empty((n_rows, 0)), np.empty((n_rows, 0)))
+
+    @classmethod
+    def concatenate(cls, pieces: list["Outputs"]) -> "Outputs":
+        return cls(*(np.concatenate([getattr(p, f.name) for p in pieces]) for f in fields(cls)))
+
+    @property
+    def is_undecided(self) -> NDArray[np.bool_]:
+        """Where the model has no answer. Every score must rank these rows last."""
+        return np.asarray(np.isposinf(self.baseline))
+
+    def __getitem__(self, rows: Any) -> "Outputs":
+        return Outputs(*(values[rows] for values in vars(self).values()))
+
+    def numbered_within(self, classes: Codes | None) -> "Outputs":
+        """Return the outputs with each prediction as its place among these rising codes."""
+        if classes is None:
+            return self
+        # Only an undecided row can have another code, and any place will do for it.
+        places = np.searchsorted(classes, self.predictions)
+        return replace(self, predictions=np.minimum(places, len(classes) - 1))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Labelled rows. Every field has one entry for each row, or is None."""
+
+    #: The user's X, until a score's numbers take its place.
+    X: Any
+    #: Labels or values. A black box's log has its losses here.
+    y: NDArray[Any]
+    #: Each row's place in the user's X.
+    positions: Codes
+    groups: Codes | None = None
+    #: All positive and not all equal: a row without weight is left out, as if it were not there.
+    weights: Floats | None = None
+    #: For a guarantee without groups: a hash that the retries of one request share.
+    keys: NDArray[np.uint64] | None = None
+    #: The answers of a model that was not fitted on these rows, and what they cost.
+    outputs: Outputs = None  # type: ignore[assignment]
+    losses: Floats = None  # type: ignore[assignment]
+
+    @classmethod
+    def of(cls, X: Any, y: NDArray[Any], groups: Any, sample_weight: Any) -> "Rows":
+        codes = None if groups is None else encode_labels(groups, "groups", len(y))[1]
+        rows = cls(X, y, np.arange(len(y)), codes)
+        if (weights := as_weights(sample_weight, len(y))) is None:
+            return rows
+        if np.ptp(weights[weights > 0]) > 0:
+            rows = replace(rows, weights=weights)
+        return rows if weights.all() else rows.take(np.flatnonzero(weights))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Codes) -> "Rows":
+        known = {name: v[rows] for name, v in vars(self).items() if v is not None and name != "X"}
+        return Rows(take_rows(self.X, rows), **known)
+
+
+def folds(
+    strata: NDArray[Any], n_folds: int, rng: np.random.Generator, groups: Codes | None = None
+) -> list[Split]:
+    """Return splits that hold out each row once. Too few rows or groups give fewer splits.
+
+    Rows are dealt out like cards by rising `strata`, such as losses or class codes, and groups by
+    the mean of their rows'.
+    """
+    unit = np.arange(len(strata)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    means = np.bincount(unit, strata) / np.bincount(unit)
+    order = rng.permutation(len(means))
+    fold = np.argsort(order[np.argsort(means[order], kind="stable")])[unit] % n_folds
+    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
 
 
 def as_rows(X: Any, model: Any = None) -> Any:
@@ -71,8 +214,7 @@ def as_rows(X: Any, model: Any = None) -> Any:
         X = map_tensors(lambda each: each.detach(), X)
         if is_narrow(tensor) and not _can_read(model, X):
             X = map_tensors(lambda each: each.float(), X)
-    if (table := Table.of(X, "X")) is not None:
-        X = table.native
+    frame_names(X, "X")  # It refuses a lazy table.
     if sparse.issparse(X):
         X = X.tocsr()
     if X is None or isinstance(X, str | bytes | dict | set) or np.isscalar(X):
@@ -88,11 +230,25 @@ def as_rows(X: Any, model: Any = None) -> Any:
     return X
 
 
+def as_table(X: Any, is_one_column: bool = False) -> Table:
+    """Return X's columns. Records, and a data set of the user's own, are one column of objects."""
+    if not hasattr(X, "shape") and not hasattr(X, "to_numpy") and not isinstance(X, list | tuple):
+        X = [X[row] for row in range(len(X))]
+    if isinstance(X, list | tuple) and (is_one_column or isinstance(X[0], Mapping)):
+        return Table([Column.of(X, "X")], None, len(X), "X")
+    return read_table(X, "X")
+
+
+def is_ragged(X: Any) -> bool:
+    """Whether X is a list of other things than equally long rows, such as lists of tokens."""
+    return isinstance(X, list | tuple) and not (all(map(is_list, X)) and len({*map(len, X)}) == 1)
+
+
 def count_rows(X: Any) -> int:
     return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
-def take_rows(X: Any, rows: NDArray[np.intp] | slice) -> Any:
+def take_rows(X: Any, rows: Codes | slice) -> Any:
     # Older scikit-learn cannot index Arrow's tables and arrays.
     if hasattr(X, "take") and hasattr(X, "slice"):
         return X[rows] if isinstance(rows, slice) else X.take(rows)
@@ -105,7 +261,7 @@ def map_blocks(function: Callable[[Any, slice], T], X: Any, extra_width: int = 0
     `extra_width` is how many more numbers a row the function holds. Errors name rows of X.
     """
     n_rows = count_rows(X)
-    if n_rows <= _LEAST_BLOCK_ROWS or len(blocks := chunks(n_rows, _width(X) + extra_width)) == 1:
+    if n_rows <= _LEAST_BLOCK_ROWS or len(blocks := chunks(n_rows, width(X) + extra_width)) == 1:
         return [function(X, slice(0, n_rows))]
     can_slice = hasattr(X, "shape") or isinstance(X, list | tuple)
     results = []
@@ -120,19 +276,20 @@ def map_blocks(function: Callable[[Any, slice], T], X: Any, extra_width: int = 0
 
 def chunks(n_rows: int, width: int = 1) -> list[slice]:
     """Return slices that bound the memory of work on `width` numbers a row."""
-    size = min(_CHUNK_ROWS, max(_LEAST_BLOCK_ROWS, _BLOCK_ENTRIES // max(width, 1)))
+    size = min(_MOST_BLOCK_ROWS, max(_LEAST_BLOCK_ROWS, _BLOCK_ENTRIES // max(width, 1)))
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
-def draw_for_rows(X: Any, seed: int) -> Floats:
-    """Return uniform numbers that depend only on the seed, a row, and how often it came before."""
-    seen: Counter[bytes] = Counter()
-    digests = []
-    for cells in _cells(X):
-        row = hashlib.blake2b(repr(cells).encode(), digest_size=16).digest()
-        seen[row] += 1
-        digests.append(hashlib.blake2b(b"%d %d " % (seed, seen[row]) + row, digest_size=4).digest())
-    return np.frombuffer(b"".join(digests), dtype="<u4").astype(np.float64) / 2**32
+def width(X: Any) -> int:
+    """Return about how many numbers a row holds."""
+    if sparse.issparse(X):
+        return int(X.nnz // X.shape[0])
+    if (names := column_names(X)) is not None:
+        return len(names)
+    row = X[0] if isinstance(X, list | tuple) else None
+    if isinstance(row, list | tuple):
+        return len(row)
+    return int(math.prod(getattr(X, "shape", (1, *getattr(row, "shape", ())))[1:]))
 
 
 def check_columns(estimator: Any, X: Any, *, reset: bool) -> None:
@@ -140,7 +297,10 @@ def check_columns(estimator: Any, X: Any, *, reset: bool) -> None:
     if reset:
         for name in ("n_features_in_", "feature_names_in_"):
             vars(estimator).pop(name, None)
-    if len(getattr(X, "shape", ())) >= 2 or _is_list_of_number_rows(X):
+    is_list_of_rows = isinstance(X, list | tuple) and not is_ragged(X)
+    if len(getattr(X, "shape", ())) >= 2 or (
+        is_list_of_rows and not all(isinstance(cell, str) for cell in X[0])
+    ):
         validate_data(estimator, X, reset=reset, skip_check_array=True)
     elif hasattr(estimator, "n_features_in_"):
         raise ValueError(
@@ -148,21 +308,10 @@ def check_columns(estimator: Any, X: Any, *, reset: bool) -> None:
             "Reshape your data: one row is X.reshape(1, -1)."
         )
     # scikit-learn checks only names that are text, and only in some libraries' tables.
-    names = None if (table := Table.of(X, "X")) is None else table.names
     if reset:
-        estimator._column_names = names
+        estimator._column_names = frame_names(X, "X")
     else:
-        check_names(getattr(estimator, "_column_names", None), names, "X")
-
-
-def check_numbers(X: Any) -> None:
-    """Refuse a numeric X that is no table of real numbers, where no model of the user's would."""
-    if Table.of(X, "X") is not None:
-        return
-    X = without_tensors(X, "X")
-    first = X[:1] if isinstance(X, list | tuple) else X
-    if sparse.issparse(X) or np.asarray(first).dtype.kind in "biufc":
-        check_array(X, accept_sparse=True, ensure_all_finite=False, allow_nd=True, input_name="X")
+        check_names(getattr(estimator, "_column_names", None), frame_names(X, "X"), "X")
 
 
 def _can_read(model: Any, X: Any) -> bool:
@@ -171,36 +320,3 @@ def _can_read(model: Any, X: Any) -> bool:
     except Exception:  # A model may refuse in any way, or not be fitted yet.
         return False
     return True
-
-
-def _width(X: Any) -> int:
-    """Return about how many numbers a row holds."""
-    if sparse.issparse(X):
-        return int(X.nnz // X.shape[0])
-    if (table := Table.of(X, "X")) is not None:
-        return len(table.names_of_numbers())
-    row = X[0] if isinstance(X, list | tuple) else None
-    if isinstance(row, list | tuple):
-        return len(row)
-    return int(math.prod(getattr(X, "shape", (1, *getattr(row, "shape", ())))[1:]))
-
-
-def _cells(X: Any) -> Iterator[Any]:
-    """Yield each row as plain Python values, which an array would abbreviate in print."""
-    if sparse.issparse(X):
-        X = X.sorted_indices()
-        for start, end in itertools.pairwise(X.indptr):
-            yield X.indices[start:end].tolist(), X.data[start:end].tolist()
-    elif hasattr(X, "iter_rows"):  # As an array, a polars column's type depends on its nulls.
-        yield from X.iter_rows()
-    elif hasattr(X, "itercolumns"):  # And so does an Arrow column's.
-        yield from map(list, zip(*(column.to_pylist() for column in X.columns), strict=True))
-    else:
-        for row in without_tensors(X, "X") if isinstance(X, list | tuple) else as_array(X, "X"):
-            yield row.tolist() if isinstance(row, np.ndarray | np.generic) else row
-
-
-def _is_list_of_number_rows(X: Any) -> bool:
-    if not isinstance(X, list | tuple) or not isinstance(X[0], list | tuple | np.ndarray):
-        return False
-    return len({len(row) for row in X}) == 1 and not all(isinstance(cell, str) for cell in X[0])

@@ -1,76 +1,112 @@
-"""What voids a guarantee: rows that were seen before, and a model that has changed."""
+"""What would void a guarantee: rows that the model has seen, and a model that has changed.
 
+A fitted estimator keeps `Seen` and `ModelWatch`. Neither puts a row or a label into its pickle.
+"""
+
+import contextlib
 import copy
+import hashlib
+import io
+import itertools
 import math
 import pickle
+import re
 import zlib
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, TypeAlias
 
-import joblib
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.stats import binom, rankdata
+from scipy.stats import binom, poisson, rankdata
 
-from solver._base.arrays import Floats, is_missing
-from solver._base.labels import encode_labels
-from solver._learning.folds import RowIndices
-from solver.estimators._encoding import (
-    as_floats,
-    columns_of,
-    holds_numbers,
-    list_length,
-    lists_as_floats,
-)
-from solver.estimators._rows import map_blocks, take_rows
-from solver.estimators._sample import LabelledRows, Sample
+from solver._base.arrays import Floats, as_array, is_missing, without_tensors
+from solver._base.copies import FALSE_HITS, SeenRows
+from solver._base.labels import Codes, encode_labels, lookup_labels
+from solver._base.tables import Column
+from solver.estimators._outputs import last_step, pipeline_steps
+from solver.estimators._rows import Outputs, Rows, as_table, count_rows, is_ragged, take_rows
 from solver.estimators._tasks import Task
 
-Hashes = NDArray[np.uint64]
+Hashes: TypeAlias = NDArray[np.uint64]
+
+# The chance that new rows are taken for old ones. A higher one needs fewer rows to notice.
+_FALSE_ALARM = 1e-6
+# The standard errors of correlation from which groups with the same numbers are the same groups.
+_SAME_GROUPS = 3.0
+# More rows notice a smaller change. The first number is paid once, and the second in each `accept`.
+_ROWS_ASKED_TWICE, _ROWS_WATCHED = 256, 16
+# A share of the answers' spread, and one of their size. A float32 model's rounding, which differs
+# between batches and machines, stays below their sum.
+_SPREAD_TOLERANCE, _SIZE_TOLERANCE = 1e-3, 1e-5
+# More trees, and more models inside an ensemble, would only repeat what these show.
+_MOST_TREES, _MOST_MEMBERS = 100, 4
+# Where scikit-learn's neighbours, kernel machines and Gaussian processes keep training rows.
+_STORED_ROWS = ("_fit_X", "support_vectors_", "X_train_", "X_fit_")
 
 
-def row_hashes(X: Any, y: NDArray[Any]) -> Hashes:
+# Hashes of rows. Pickles hold sums of them and decide ties by them, so they are frozen.
+
+
+def row_hashes(X: Any) -> Hashes:
     """Return the sum of a hash of each cell and its column. Numbers count as float32 values.
 
     A zero adds nothing, so a sparse row has the hash of its dense form.
     """
-    of_X = np.concatenate(map_blocks(lambda block, _: _block_hashes(block), X))
-    return of_X + _column_hashes(y, -1)
+    return np.asarray(sum(_column_hashes(X), np.zeros(count_rows(X), dtype=np.uint64)))
 
 
-def text_hashes(cells: Any) -> Hashes:
-    """Return a 32-bit hash of each cell."""
+def labelled_hashes(rows: Rows) -> Hashes:
+    return row_hashes(rows.X) + _cell_hashes(Column.of(rows.y), -1)
+
+
+def request_keys(X: Any) -> Hashes:
+    """Return hashes without the columns in which no value recurs: a retry may have a new id."""
+    every, recurring = np.zeros((2, count_rows(X)), dtype=np.uint64)
+    for hashes in _column_hashes(X):
+        every += hashes
+        if len(np.unique(hashes)) < 0.99 * len(hashes):
+            recurring += hashes
+    # A few kinds of row are not requests, but what is left of rows that are all different.
+    return recurring if 20 * len(np.unique(recurring)) > len(recurring) else every  # type: ignore[no-any-return]
+
+
+def _column_hashes(X: Any) -> Iterator[Hashes]:
+    if not sparse.issparse(X):
+        yield from (_cell_hashes(column, j) for j, column in enumerate(as_table(X).columns))
+        return
+    X = X.copy()
+    X.sum_duplicates()
+    yield np.diff(np.append(np.uint64(0), _mix(_bits(X.data), X.indices).cumsum())[X.indptr])
+
+
+def _cell_hashes(column: Column, place: int) -> Hashes:
+    numbers = column.numbers()
+    if column.codes is None or not (
+        any(isinstance(cell, str | bytes) for cell in column.levels)
+        or not all(map(is_missing, column.cells()[np.isnan(numbers)]))
+    ):
+        return _mix(_bits(numbers), place)
+    if length := column.list_length():
+        return _mix(_mix(_bits(column.lists(length, "X")), np.arange(length)).sum(axis=1), place)
+    return _mix(_text_hashes(column.levels)[column.codes], place)
+
+
+def _text_hashes(cells: Any) -> Hashes:
     return np.array([zlib.crc32(_as_bytes(cell)) for cell in cells], dtype=np.uint64)
 
 
-def _block_hashes(X: Any) -> Hashes:
-    if sparse.issparse(X):
-        X = X.copy()
-        X.sum_duplicates()
-        totals = np.append(np.uint64(0), _mix(_bits(X.data), X.indices).cumsum())
-        sums: Hashes = np.diff(totals[X.indptr])
-        return sums
-    if type(X) is np.ndarray and X.dtype.kind in "biuf":
-        return _matrix_hashes(X.reshape(len(X), -1))
-    if not hasattr(X, "shape") and not hasattr(X, "to_numpy"):
-        X = [X[row] for row in range(len(X))]  # A data set of the user's own may be no array.
-    columns = columns_of(X, is_ragged=False)
-    hashes: Hashes = np.sum([_column_hashes(c.values, j) for j, c in enumerate(columns)], axis=0)
-    return hashes
-
-
-def _column_hashes(values: NDArray[Any], column: int) -> Hashes:
-    if holds_numbers(values):
-        return _mix(_bits(as_floats(values)), column)
-    if length := list_length(values):
-        return _mix(_matrix_hashes(lists_as_floats(values, length)), column)
-    return _mix(text_hashes(values.tolist()), column)
-
-
-def _matrix_hashes(matrix: NDArray[Any]) -> Hashes:
-    hashes: Hashes = _mix(_bits(matrix), np.arange(matrix.shape[1])).sum(axis=1)
-    return hashes
+def _as_bytes(cell: Any) -> bytes:
+    if isinstance(cell, str | int | float | dict | list | tuple) and not is_missing(cell):
+        return str(cell).encode(errors="replace")
+    try:
+        # The text of any other object may be its address, which a later object can have too.
+        return b"" if is_missing(cell) else pickle.dumps(cell)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return b""
 
 
 def _bits(numbers: Any) -> Hashes:
@@ -88,171 +124,317 @@ def _mix(bits: Hashes, columns: Any) -> Hashes:
     return np.where(bits == 0, np.uint64(0), mixed)
 
 
-def _as_bytes(cell: Any) -> bytes:
-    if isinstance(cell, str | int | float | dict | list | tuple) and not is_missing(cell):
-        return str(cell).encode(errors="replace")
-    try:
-        # The text of any other object may be its address, which a later object can have too.
-        return b"" if is_missing(cell) else pickle.dumps(cell)
-    except (pickle.PicklingError, TypeError, AttributeError):
-        return b""
+def draw_for_rows(X: Any, seed: int, keeps_types: bool) -> Floats:
+    """Return uniform numbers that depend only on the seed, a row, and how often it came before."""
+    seen: Counter[bytes] = Counter()
+    digests = []
+    for cells in _cells(X) if keeps_types else map(_by_value, _cells(X)):
+        row = hashlib.blake2b(repr(cells).encode(), digest_size=16).digest()
+        seen[row] += 1
+        digests.append(hashlib.blake2b(b"%d %d " % (seed, seen[row]) + row, digest_size=4).digest())
+    return np.frombuffer(b"".join(digests), dtype="<u4").astype(np.float64) / 2**32
 
 
-# Noticing calibration rows that `fit` has seen, among new rows that may repeat old ones by chance.
-#
-# If old and new rows are independent draws from one distribution, the copies of any row fall on the
-# two sides like coin tosses. Rows that are used again are on both sides far more often than that.
-
-# The chance that independent rows are taken for old ones. A higher one needs fewer rows to notice.
-_FALSE_ALARM = 1e-6
-# Fewer repeats than this share of the new rows hardly move the risk that the rule is tested on.
-_HARMLESS_SHARE = 0.025
-# Only the lowest hashes are kept. They are a random sample, and of the same rows on both sides.
-_MAX_HASHES = 100_000
-# The standard errors of correlation from which groups with the same numbers are the same groups.
-_SAME_GROUPS = 3.0
-
-
-@dataclass(frozen=True)
-class _Tally:
-    """The lowest distinct hashes in rising order, and a number for each."""
-
-    hashes: Hashes
-    values: NDArray[Any]
-
-    @classmethod
-    def of(cls, hashes: Hashes, values: NDArray[Any] | None = None) -> "_Tally":
-        """The number is the mean of `values`, or without them the count."""
-        distinct, index, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-        numbers = counts if values is None else np.bincount(index, values) / counts
-        return cls(distinct[:_MAX_HASHES].copy(), numbers[:_MAX_HASHES].copy())
-
-    def beside(self, other: "_Tally", absent: float) -> tuple[Floats, Floats]:
-        """Return both numbers for each hash, as far as both tallies reach."""
-        both = np.union1d(self.hashes, other.hashes)[:_MAX_HASHES]
-        return self._at(both, absent), other._at(both, absent)
-
-    def _at(self, hashes: Hashes, absent: float) -> Floats:
-        places = np.minimum(np.searchsorted(self.hashes, hashes), len(self.hashes) - 1)
-        return np.where(self.hashes[places] == hashes, self.values[places], float(absent))
+def _cells(X: Any) -> Iterator[Any]:
+    """Yield each row as plain Python values, which an array would abbreviate in print."""
+    if sparse.issparse(X):
+        X = X.sorted_indices()
+        for start, end in itertools.pairwise(X.indptr):
+            yield X.indices[start:end].tolist(), X.data[start:end].tolist()
+    elif hasattr(X, "iter_rows"):
+        yield from X.iter_rows()
+    elif hasattr(X, "itercolumns"):
+        yield from map(list, zip(*(column.to_pylist() for column in X.columns), strict=True))
+    else:
+        for row in without_tensors(X, "X") if isinstance(X, list | tuple) else as_array(X, "X"):
+            yield row.tolist() if isinstance(row, np.ndarray | np.generic) else row
 
 
-@dataclass(frozen=True)
-class SeenRows:
-    """Hashes of the rows and the groups that a fit has seen."""
-
-    counts: _Tally
-    #: Each group's mean label.
-    groups: _Tally | None
-    are_groups_numbered: bool
-
-    @classmethod
-    def of(cls, rows: LabelledRows) -> "SeenRows":
-        hashes = row_hashes(rows.X, rows.y)
-        if rows.groups is None or rows.group_labels is None:
-            return cls(_Tally.of(hashes), None, False)
-        # Copies inside one group are no independent draws, so they count once.
-        pairs = np.column_stack([hashes, rows.groups.astype(np.uint64)])
-        counts = _Tally.of(np.unique(pairs, axis=0)[:, 0])
-        labels = [int(v) if isinstance(v, float) and v % 1 == 0 else v for v in rows.group_labels]
-        y = rows.y if rows.y.dtype.kind == "f" else encode_labels(rows.y, "y")[1]
-        is_numbered = any(labels == list(range(first, first + len(labels))) for first in (0, 1))
-        return cls(counts, _Tally.of(text_hashes(labels)[rows.groups], y), is_numbered)
-
-    def overlap_with(self, rows: LabelledRows) -> str | None:
-        """Say how `rows` overlap with these, or return None if they look new."""
-        new = SeenRows.of(rows)
-        old_counts, new_counts = self.counts.beside(new.counts, absent=0)
-        if _repeat_beyond_chance(old_counts, new_counts):
-            share = new_counts[old_counts > 0].sum() / new_counts.sum()
-            return f"{share:.0%} of the rows in X and y are rows that fit has seen"
-        if self.groups is None or new.groups is None:
-            return None
-        old_means, new_means = self.groups.beside(new.groups, absent=np.nan)
-        is_shared = ~np.isnan(old_means + new_means)
-        share = is_shared.sum() / max(np.isfinite(new_means).sum(), 1)
-        # Groups that are just numbered 0, 1, 2, ... in both calls may still be other groups.
-        may_be_others = self.are_groups_numbered and new.are_groups_numbered
-        if share < _HARMLESS_SHARE or (
-            may_be_others and not _correlate(old_means[is_shared], new_means[is_shared])
-        ):
-            return None
-        return f"{share:.0%} of the labels in groups are those of groups that fit has seen"
-
-
-def fingerprint(X: Any, y: NDArray[Any]) -> int | None:
-    """Return a hash of the very objects, or None if they cannot be pickled."""
-    try:
-        return int(joblib.hash((X, y), coerce_mmap=True), 16)
-    except (pickle.PicklingError, TypeError, AttributeError):
+def _by_value(cell: Any) -> Any:
+    """Drop the types, which one missing value elsewhere in a column of integers would change."""
+    if isinstance(cell, list | tuple | np.ndarray):
+        return [_by_value(each) for each in cell]
+    if isinstance(cell, dict):
+        return sorted((str(key), _by_value(each)) for key, each in cell.items())
+    if is_missing(cell):
         return None
+    return float(cell) + 0.0 if isinstance(cell, Real | np.bool_) else str(cell)
 
 
-def _repeat_beyond_chance(old: Floats, new: Floats) -> bool:
-    """Whether too many distinct rows are on both sides, or are there equally often."""
-    copies, is_old = old + new, old.sum() / (old + new).sum()
-    repeats = copies > 1
-    on_both_sides = (old * new > 0, 1 - is_old**copies - (1 - is_old) ** copies)
-    equally_often = (old == new, binom.pmf(copies / 2, copies, is_old))
-    for happened, chances in (on_both_sides, equally_often):
-        found, expected, trials = happened[repeats].sum(), chances[repeats].sum(), repeats.sum()
-        # Equal chances give a count the widest spread, so this tail is on the safe side.
-        if found - expected > _HARMLESS_SHARE * np.count_nonzero(new) and (
-            binom.sf(found - 1, trials, np.clip(expected / trials, 0, 1)) < _FALSE_ALARM
-        ):
-            return True
-    return False
-
-
-def _correlate(first: Floats, second: Floats) -> bool:
-    a, b = (rankdata(values) - (len(values) + 1) / 2 for values in (first, second))
-    return bool(a @ b * math.sqrt(len(a)) > _SAME_GROUPS * math.sqrt((a @ a) * (b @ b)))
-
-
-# More rows notice a smaller change. The first number is paid once, and the second in each `accept`.
-_ROWS_ASKED_TWICE = 256
-_ROWS_KEPT = 16
-# A share of the answers' spread, and one of their size. A float32 model's rounding, which differs
-# between batches and machines, stays below their sum.
-_SPREAD_TOLERANCE = 1e-3
-_SIZE_TOLERANCE = 1e-5
+# The rows that `fit` has seen.
 
 
 @dataclass(frozen=True)
-class ModelProbe:
-    """A few calibration rows, and the model's answers to them."""
+class Seen:
+    """Sketches of the rows and the groups of a fit."""
 
-    X: Any
-    predictions: NDArray[Any]
-    #: None for a confidence that is drawn at random, which harms no guarantee.
-    baseline: Floats | None
+    #: The sum of all rows' hashes. It knows the same rows again even if each is a common one.
+    total: int
+    rows: SeenRows
+    groups: SeenRows | None
+    is_one_column: bool = False
+    #: Whether `rows` is a sketch of their hashes, which is all that 0.2.0 kept.
+    is_of_hashes: bool = False
+    #: Each group's mean label, if the groups are just numbered 0, 1, 2, ... It is never pickled.
+    means: Floats | None = None
 
     @classmethod
-    def of(cls, model: Any, task: Task, sample: Sample) -> "ModelProbe":
-        X = take_rows(sample.features, _shakiest(sample, _ROWS_KEPT))
-        if isinstance(X, list):  # It still holds the user's own rows, which may be edited later.
-            X = copy.deepcopy(X)
-        first, second = task.read(model, X), task.read(model, X)
-        is_steady = _agree(first.baseline, second.baseline)
-        return cls(X, first.predictions, first.baseline if is_steady else None)
-
-    def recognizes(self, model: Any, task: Task) -> bool:
-        outputs = task.read(model, self.X)
-        return _agree(self.predictions, outputs.predictions) and (
-            self.baseline is None or _agree(self.baseline, outputs.baseline)
+    def of(cls, rows: Rows, groups: Any) -> "Seen":
+        ids, means = _ids_and_means(rows, groups)
+        sketch = SeenRows.of(_for_sketch(rows.X, is_one_column := is_ragged(rows.X)))
+        total = int(labelled_hashes(rows).sum())
+        return cls(
+            total, sketch, None if ids is None else SeenRows.of(ids), is_one_column, False, means
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(replace(self, means=None))
 
-def repeats_its_predictions(model: Any, task: Task, sample: Sample) -> bool:
-    """Whether the model predicts the same for rows that come again, in another order."""
-    rows = _shakiest(sample, _ROWS_ASKED_TWICE)
-    again = task.read(model, take_rows(sample.features, rows))
-    return _agree(sample.outputs.predictions[rows], again.predictions)
+    def refuse(self, rows: Rows, groups: Any) -> None:
+        """Refuse rows or groups that are among these more often than chance explains."""
+        hashes, (ids, means) = labelled_hashes(rows), _ids_and_means(rows, groups)
+        new = (
+            hashes >> np.uint64(12)
+            if self.is_of_hashes
+            else _for_sketch(rows.X, self.is_one_column)
+        )
+        if share := 1.0 if int(hashes.sum()) == self.total else self.rows.share_of(new):
+            raise ValueError(
+                f"About {share:.0%} of X are rows that fit has seen, and a guarantee from them "
+                "would be false. Calibrate on other rows."
+            )
+        if self.groups is None or ids is None or _are_other_groups(self.means, means):
+            return
+        n_hits = int(self.groups.contains(ids).sum())
+        if binom.sf(n_hits - 1, len(ids), FALSE_HITS) < _FALSE_ALARM:
+            share = (n_hits / len(ids) - FALSE_HITS) / (1 - FALSE_HITS)
+            raise ValueError(
+                f"About {share:.0%} of the labels in groups are those of groups that fit has seen, "
+                "and a guarantee from them would be false. Calibrate on other groups, or if these "
+                "are others, give them new labels."
+            )
 
 
-def _shakiest(sample: Sample, count: int) -> RowIndices:
-    """Return the rows whose answers change most readily: errors, and then doubtful ones."""
-    return np.lexsort((sample.outputs.baseline, sample.losses))[::-1][:count].copy()
+def _for_sketch(X: Any, is_one_column: bool) -> Any:
+    return X if sparse.issparse(X) else as_table(X, is_one_column)
+
+
+def _ids_and_means(rows: Rows, groups: Any) -> tuple[Hashes | None, Floats | None]:
+    if groups is None or rows.groups is None:
+        return None, None
+    labels = encode_labels(groups, "groups")[0]
+    labels = [int(v) if isinstance(v, float) and v % 1 == 0 else v for v in labels]
+    y = rows.y if rows.y.dtype.kind == "f" else encode_labels(rows.y, "y")[1]
+    means = np.bincount(rows.groups, y) / np.maximum(np.bincount(rows.groups), 1)
+    is_numbered = any(labels == list(range(first, first + len(labels))) for first in (0, 1))
+    return _text_hashes(labels), means if is_numbered else None
+
+
+def _are_other_groups(old: Floats | None, new: Floats | None) -> bool:
+    """Whether groups that are just numbered in both calls have unrelated labels."""
+    if old is None or new is None:
+        return False
+    count = min(len(old), len(new))
+    a, b = (rankdata(means[:count]) - (count + 1) / 2 for means in (old, new))
+    return bool(a @ b * math.sqrt(count) <= _SAME_GROUPS * math.sqrt((a @ a) * (b @ b)))
+
+
+# The rows that a frozen model was fitted on.
+
+
+def refuse_training_rows(model: Any, rows: Rows, task: Task) -> None:
+    """Refuse rows that the fitted model shows to be its own. A model that keeps none cannot."""
+    classes = getattr(model, "classes_", None)
+    y = rows.y if classes is None else lookup_labels(rows.y, list(classes), "y")
+    for part, X in _fitted_parts(model, rows.X):
+        for shows, evidence in (
+            (_stores_them, "stores them"),
+            (_has_their_means, "has their exact means"),
+            (_has_a_leaf_for_each, "has a leaf for each of them"),
+            (_splits_at_them, "splits exactly at their values"),
+        ):
+            is_shown = False
+            with contextlib.suppress(Exception):  # A part may be handed other inputs than X.
+                is_shown = shows(part, X, y)
+            if is_shown:
+                raise ValueError(
+                    f"X has rows that the model was fitted on: its {type(part).__name__} "
+                    f"{evidence}. A guarantee from them would be false. Pass other rows, or pass "
+                    "the model unfitted, without FrozenEstimator."
+                )
+
+
+def _fitted_parts(model: Any, X: Any, depth: int = 4) -> Iterator[tuple[Any, Any]]:
+    """Yield the first step, the final estimator and the models inside that, with their inputs."""
+    *transformers, last = pipeline_steps(model)
+    if transformers:
+        yield transformers[0], X
+        try:
+            X = last_step(model, X)[1]
+        except Exception:  # It is a template that was never fitted.
+            return
+    yield last, X
+    for value in getattr(last, "__dict__", {}).values() if depth and not _trees(last) else ():
+        for held in value[:_MOST_MEMBERS] if isinstance(value, list) else [value]:
+            if hasattr(held, "predict") or hasattr(held, "predict_proba"):
+                yield from _fitted_parts(held, X, depth - 1)
+
+
+def _stores_them(model: Any, X: Any, y: Any) -> bool:
+    stored = [vars(model)[name] for name in _STORED_ROWS if name in vars(model)]
+    return any(SeenRows.of(rows).share_of(_as_numbers(X, rows.dtype)) for rows in stored)
+
+
+def _has_their_means(model: Any, X: Any, y: Any) -> bool:
+    if np.any(getattr(model, "n_samples_seen_", 0) != len(y)):
+        return False
+    errors = np.abs(_as_numbers(X, np.float64).mean(axis=0) - model.mean_)
+    return bool((errors <= 1e-6 * model.scale_).all() and np.ptp(model.mean_) > 0)
+
+
+def _has_a_leaf_for_each(model: Any, X: Any, y: Any) -> bool:
+    """Look at the leaves that were grown for a single row, and at the rows with their label.
+
+    However likely each leaf is, independent rows leave at least as many empty as balls thrown into
+    equal urns do. The rows that the leaves were grown for leave fewer.
+    """
+    if not (trees := _trees(model)):
+        return False
+    X, surprises, n_agreeing, n_landed = _as_numbers(X, np.float32), [], 0, 0
+    for tree, columns in trees:
+        leaves, answers = (
+            tree.apply(X if columns is None else X[:, columns].copy()),
+            tree.value[:, 0],
+        )
+        is_single, n_leaves = tree.n_node_samples[leaves] == 1, (tree.n_node_samples == 1).sum()
+        agrees = np.isclose(answers[leaves, 0], y, rtol=1e-3)
+        if answers.shape[1] > 1:
+            agrees = answers.argmax(axis=1)[leaves] == y
+        hits, urns = leaves[is_single & agrees], max(int(n_leaves), 2)
+        empty = urns * (1 - 1 / urns) ** len(hits)
+        variance = urns * (urns - 1) * (1 - 2 / urns) ** len(hits) + empty - empty**2
+        surprises.append((empty - urns + len(set(hits))) / math.sqrt(variance + 0.25))
+        n_agreeing, n_landed = n_agreeing + len(hits), n_landed + is_single.sum()
+    # Every other point of a grid fills the leaves evenly too, but not with their labels.
+    return bool(np.mean(surprises) > 1 + 3 / math.sqrt(len(trees)) and n_agreeing > 0.55 * n_landed)
+
+
+def _splits_at_them(model: Any, X: Any, y: Any) -> bool:
+    """Trees split at a training value, or halfway between two, which new real numbers never hit.
+
+    Rounded ones do, but just as often if each threshold is moved by a gap between nearby values.
+    """
+    if not (splits := _thresholds(model)) or sparse.issparse(X):
+        return False
+    splits, X, n_hits, expected = np.unique(splits, axis=0), _as_numbers(X, np.float64), 0, 0.0
+    for column in np.unique(splits[:, 0]):
+        values, cuts = np.sort(X[:, int(column)]), splits[splits[:, 0] == column, 1]
+        gaps = np.diff(values := values[np.isfinite(values)])
+        if len(values) < 20 or (ties := np.mean(gaps == 0)) > 0.02:
+            continue
+        nearby = (np.searchsorted(values, cuts) + np.arange(2, 10)[:, None]) % len(gaps)
+        tried = np.vstack([cuts, cuts + gaps[nearby]])
+        place = np.clip(np.searchsorted(values, tried), 1, len(gaps))
+        below, above = values[place - 1], values[place]
+        misses = np.abs([below - tried, above - tried, below / 2 + above / 2 - tried]).min(axis=0)
+        hits = (misses <= np.finfo(np.float32).eps * np.abs(tried)).sum(axis=1)
+        n_hits, expected = n_hits + hits[0], expected + hits[1:].mean() + ties * len(cuts)
+    return bool(poisson.sf(n_hits - 1, 2 * expected + 0.5) < _FALSE_ALARM)
+
+
+def _trees(model: Any) -> list[tuple[Any, Codes | None]]:
+    """Return scikit-learn's trees in a model, and for bagging the columns that each reads."""
+    members = getattr(model, "estimators_", [model])
+    members = members.ravel() if isinstance(members, np.ndarray) else members
+    if not all(hasattr(member, "tree_") for member in members):
+        return []
+    columns = getattr(model, "estimators_features_", [None] * len(members))
+    return [(member.tree_, c) for member, c in zip(members, columns, strict=True)][:_MOST_TREES]
+
+
+def _thresholds(model: Any) -> Any:
+    """Return (column, threshold) for the splits of scikit-learn, LightGBM or XGBoost."""
+    booster = getattr(model, "_Booster", model)
+    if hasattr(booster, "model_to_string"):
+        text = booster.model_to_string(num_iteration=_MOST_TREES)
+        lines = (re.findall(f"^{key}=(.*)", text, re.M) for key in ("split_feature", "threshold"))
+        return list(zip(*(map(float, " ".join(each).split()) for each in lines), strict=True))
+    if hasattr(booster, "get_dump"):
+        names = booster.feature_names or [f"f{j}" for j in range(booster.num_features())]
+        found = re.findall(r"\[(.+)<(.+)\]", "".join(booster.get_dump()[:_MOST_TREES]))
+        return [(names.index(name), float(cut)) for name, cut in found]
+    if bins := getattr(getattr(model, "_bin_mapper", None), "bin_thresholds_", None):
+        return [(column, cut) for column, cuts in enumerate(bins) for cut in cuts]
+    return [
+        (column if columns is None else columns[column], cut)
+        for tree, columns in _trees(model)
+        for column, cut in zip(tree.feature[:5000], tree.threshold[:5000], strict=True)
+        if column >= 0
+    ]
+
+
+def _as_numbers(X: Any, dtype: Any) -> Any:
+    if sparse.issparse(X):
+        return sparse.csr_matrix(X, dtype=dtype)
+    return np.column_stack([column.numbers() for column in as_table(X).columns]).astype(dtype)
+
+
+# A model that changes.
+
+
+class ModelWatch:
+    """Notices a model that no longer answers as it did when its rule was set.
+
+    It asks about a few rows again. A pickle leaves those out, so after loading it watches the
+    model's arrays until the first rows come, and from then on those rows.
+    """
+
+    def __init__(self, model: Any, task: Task) -> None:
+        self._model, self._task, self._was_changed = model, task, False
+        self._arrays: set[int] = set()
+        #: Rows, and the answers to them. A confidence that is drawn at random harms no guarantee.
+        self._probe: tuple[Any, NDArray[Any], Floats | None] | None = None
+
+    @classmethod
+    def of(cls, model: Any, task: Task, rows: Rows) -> "ModelWatch":
+        """Watch the rows whose answers change most readily: errors, and then doubtful ones."""
+        shakiest = np.lexsort((rows.outputs.baseline, rows.losses))[::-1][:_ROWS_ASKED_TWICE].copy()
+        X = take_rows(rows.X, shakiest)
+        if not _agree(rows.outputs.predictions[shakiest], task.read(model, X).predictions):
+            raise ValueError(
+                "the estimator predicts differently when it is asked about the same rows again, "
+                "so predict would not return the predictions that accept judges. Turn off its "
+                "randomness, and any dependence on the batch."
+            )
+        (watch := cls(model, task)).start(X)
+        return watch
+
+    def start(self, X: Any) -> None:
+        """Take rows of X to watch, unless there are as many already."""
+        count = min(count_rows(X), _ROWS_WATCHED)
+        if self._probe is not None and count <= len(self._probe[1]):
+            return
+        self._was_changed = self.has_changed(self._model)
+        X = take_rows(X, np.arange(count))
+        X = copy.deepcopy(X) if isinstance(X, list) else X  # The user may edit those rows later.
+        first: Outputs = self._task.read(self._model, X)
+        is_steady = _agree(first.baseline, self._task.read(self._model, X).baseline)
+        self._probe = X, first.predictions, first.baseline if is_steady else None
+
+    def has_changed(self, model: Any) -> bool:
+        if self._was_changed or self._probe is None:
+            return self._was_changed or bool(self._arrays and self._arrays - _checksums(model))
+        X, predictions, baseline = self._probe
+        outputs = self._task.read(model, X)
+        is_same = baseline is None or _agree(baseline, outputs.baseline)
+        return not (is_same and _agree(predictions, outputs.predictions))
+
+    def __getstate__(self) -> tuple[Any, Task, bool]:
+        return self._model, self._task, self.has_changed(self._model)
+
+    def __setstate__(self, state: tuple[Any, Task, bool]) -> None:
+        self._model, self._task, self._was_changed = state
+        self._arrays, self._probe = _checksums(self._model), None
 
 
 def _agree(before: NDArray[Any], after: NDArray[Any]) -> bool:
@@ -261,3 +443,23 @@ def _agree(before: NDArray[Any], after: NDArray[Any]) -> bool:
         return np.array_equal(before, after)
     tolerance = _SPREAD_TOLERANCE * np.ptp(finite)
     return np.allclose(after, before, _SIZE_TOLERANCE, tolerance, equal_nan=True)
+
+
+def _checksums(model: Any) -> set[int]:
+    """Return a checksum of the start of each array of real numbers, and of a booster's splits."""
+    found = set()
+
+    class Walker(pickle.Pickler):
+        def persistent_id(self, held: Any) -> int | None:
+            if type(held).__name__ == "Booster":
+                held = np.array(_thresholds(held))
+            elif type(held).__name__ in ("Tensor", "Parameter"):
+                held = held.detach().flatten()[:4096].float().cpu().numpy()
+            if not isinstance(held, np.ndarray) or held.dtype.kind != "f":
+                return None
+            found.add(zlib.crc32(np.asarray(held).flat[:4096].tobytes()))
+            return 0
+
+    with contextlib.suppress(Exception):  # Another pickler may have saved what this one cannot.
+        Walker(io.BytesIO()).dump(model)
+    return found

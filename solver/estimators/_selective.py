@@ -1,35 +1,61 @@
 """The classifier and the regressor that abstain."""
 
 import contextlib
+import copy
+import itertools
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
 
+import joblib
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin
 from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import WARN
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from solver._base.arrays import Floats, LabelsLike, Seed, VectorLike, as_number
-from solver._base.errors import warn
-from solver.estimators._fitting import Fit, Plan, Target, checked_cv, is_frozen, observe
+from solver._base.arrays import (
+    Floats,
+    LabelsLike,
+    MatrixLike,
+    Seed,
+    VectorLike,
+    as_number,
+)
+from solver._base.lazy import computed_together
+from solver.estimators._encoding import checked_extra_columns
+from solver.estimators._fitting import Fitter, checked_cv, is_frozen, observe, set_rule
 from solver.estimators._rows import (
-    ClassificationLoss,
-    CrossValidation,
     Inputs,
     LossFunction,
     Model,
+    Options,
+    Rows,
+    Splits,
+    Splitter,
     as_rows,
     check_columns,
     count_rows,
-    draw_for_rows,
+    estimator_generator,
     take_rows,
 )
-from solver.estimators._sample import FIT_REQUESTS, LabelledRows, ScoreOptions, estimator_generator
-from solver.estimators._seen import ModelProbe, SeenRows, fingerprint, repeats_its_predictions
+from solver.estimators._seen import (
+    ModelWatch,
+    Seen,
+    draw_for_rows,
+    refuse_training_rows,
+    request_keys,
+)
 from solver.estimators._tasks import Classification, Regression, Task
-from solver.selective import Rule, VoidGuaranteeWarning
+from solver.selective._target import Target, snap_to_threshold
+
+# With metadata routing, groups arrive unasked, since a guarantee would be void without them.
+# Weights have to be requested, and scikit-learn warns of ones that pass us by.
+FIT_REQUESTS: dict[str, bool | str] = {"groups": True, "sample_weight": WARN}
+_TARGETS = ("risk", "coverage", "cost")
 
 
 class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignore[misc]
@@ -37,11 +63,8 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
 
     __metadata_request__fit: ClassVar[dict[str, bool | str]] = FIT_REQUESTS
 
-    _seen: SeenRows | None = None
-    #: Whether the model or the score has learned from the rows in `_seen`.
-    _has_learned = True
-    #: None unless the rule is for a risk.
-    _probe: ModelProbe | None = None
+    #: An estimator saved by 0.2.0 or before goes on deciding ties and undecided rows as it did.
+    _decides_as_0_2 = False
 
     @abstractmethod
     def _new_task(self, y: Any, n_rows: int) -> tuple[Task, NDArray[Any]]:
@@ -67,32 +90,40 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
             A label that dependent rows share, such as their patient. No split parts a group, and
             a guarantee is then for a random row of a new group.
         sample_weight : array-like of shape (n_samples,), optional
-            Weighs the rows for the model, the score and the rule. Refused with `confidence`.
+            Weighs the rows for the model, the score and the rule. A guarantee needs them equal.
 
         Returns
         -------
         self
         """
-        options, share = ScoreOptions.of(self), self.calibration_size
+        options, share = Options.of(self), self.calibration_size
         if share is not None:
             share = as_number(share, "calibration_size", above=0, below=1)
         self._check_estimator()
+        X, y, groups, weights = _in_memory(X=X, y=y, groups=groups, sample_weight=sample_weight)
         X = as_rows(X, self.estimator)
         task, labels = self._new_task(y, count_rows(X))
-        rows = LabelledRows.of(X, labels, groups, sample_weight)
-        target, cv = Target.of(self, task, rows), checked_cv(self.cv, len(labels))
-        plan = Plan(self.estimator, task, target, options, cv, share)
-        fit = plan.carry_out(rows)
-        rule, probe = _checked_rule(fit, task, target)
-        seen = SeenRows.of(rows)
+        rows, cv = Rows.of(X, labels, groups, weights), checked_cv(self.cv, len(labels))
+        target, extra = (
+            self._checked_target(task, rows),
+            checked_extra_columns(self.extra_columns, X),
+        )
+        fitter = Fitter(self.estimator, task, target, options, cv, share, extra)
+        model, score, rule, observed = fitter.fit(rows)
+        watch = (
+            None if self.risk is None or observed is None else ModelWatch.of(model, task, observed)
+        )
+        seen = Seen.of(rows, groups)
         # Nothing is stored before here, so a fit that fails leaves the last one intact.
         check_columns(self, X, reset=True)
-        self.estimator_, self._task, self._score = fit.model, task, fit.score
-        self.rule_, self._target, self._probe, self._seen = rule, target, probe, seen
-        self._has_learned = not plan.learns_nothing
-        self._learned_from = None if plan.learns_nothing else fingerprint(X, labels)
-        self._tie_seed = int(options.rng.integers(2**63))
-        fit.score.report_to(self)
+        self.estimator_, self._task, self._score, self._seen = model, task, score, seen
+        self.rule_, self._asked, self._watch = rule, self._current_target(), watch
+        self._has_learned, self._tie_seed = (
+            not fitter.learns_nothing,
+            int(options.rng.integers(2**63)),
+        )
+        vars(self).pop("_decides_as_0_2", None)
+        score.report_to(self)
         return self
 
     def calibrate(
@@ -118,26 +149,28 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         -------
         self
 
-        Warns
-        -----
-        VoidGuaranteeWarning
-            If `confidence` is set and `fit` has seen many of these rows or groups. The very
-            same `X` and `y` are a ValueError.
+        Raises
+        ------
+        ValueError
+            For a guarantee, if the rows or groups are visibly old ones, or if `fit` had groups
+            and this call has none.
         """
+        X, y, groups, weights = _in_memory(X=X, y=y, groups=groups, sample_weight=sample_weight)
         X = self._checked_rows(X)
-        rows = LabelledRows.of(X, self._task.check_y(y, count_rows(X)), groups, sample_weight)
-        current = self._task.with_loss(self.loss)
-        target = Target.of(self, current, rows)
-        overlap = None if target.confidence is None else self._overlap_with(rows)
+        model, task = self.estimator_, self._task
+        rows = Rows.of(X, task.check_y(y, count_rows(X)), groups, weights)
+        current = task.with_loss(self.loss)
+        target = self._checked_target(current, rows)
         # The score reads the model under the loss that it was learned with.
-        sample = observe(self.estimator_, rows, self._task, judge=current)
-        uncertainty = self._score.uncertainty(rows.X, sample.outputs)
-        rule = target.rule(uncertainty, sample, np.random.default_rng(self._tie_seed))
-        if overlap is not None:
-            rule = _voided(rule, f"{overlap}. Calibrate on other ones.")
-        fit = Fit(self.estimator_, self._score, rule, sample)
-        self.rule_, self._probe = _checked_rule(fit, self._task, target)
-        self._target = target
+        rows = observe(model, rows, task, judge=current)
+        task.refuse_misread_labels(model, rows)
+        if target is not None and target.confidence is not None:
+            self._refuse_seen(rows, groups)
+            refuse_training_rows(model, rows, task)
+            rows = rows if groups is not None else replace(rows, keys=request_keys(rows.X))
+        rule = set_rule(target, self._score, rows, np.random.default_rng(self._tie_seed))
+        watch = None if self.risk is None else ModelWatch.of(model, task, rows)
+        self.rule_, self._asked, self._watch = rule, self._current_target(), watch
         return self
 
     def predict(self, X: Inputs) -> NDArray[Any]:
@@ -159,7 +192,7 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         X : anything that the estimator takes, with one entry per row
         """
         X = self._checked_rows(X)
-        return self._score.uncertainty(X, self._task.read(self.estimator_, X))
+        return self._score(X, self._task.read(self.estimator_, X))
 
     def accept(self, X: Inputs, random_state: Seed = None) -> NDArray[np.bool_]:
         """Return a mask that is True where the rule accepts the prediction.
@@ -172,22 +205,27 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
             fitted seed and each row's content, so a row gets the same answer in any batch.
             Only further copies of a row in one batch get draws of their own.
 
-        Warns
-        -----
-        VoidGuaranteeWarning
-            If the target or the loss has changed since the rule was set, or the model since a
-            rule for `risk` was set. The old rule still answers.
+        Raises
+        ------
+        ValueError
+            If the target or the loss has changed so that the rule no longer meets it, or the
+            model has changed since a rule for `risk` was set.
         """
         X = self._checked_rows(X)
-        uncertainty = self._target.as_applied(self.uncertainty(X), self.rule_)
-        self._warn_if_stale()
-        if random_state is not None:
-            return self.rule_.accept(uncertainty, estimator_generator(random_state))
+        self._refuse_stale_rule()
+        outputs = self._task.read(self.estimator_, X)
+        uncertainty = self._score(X, outputs)
+        if self._asked["confidence"] is None:  # A certified rule is applied just as it was tested.
+            uncertainty = snap_to_threshold(uncertainty, self.rule_.threshold)
         probability = self.rule_.acceptance_probability(uncertainty)
         accepted: NDArray[np.bool_] = probability == 1
-        tied = np.flatnonzero((probability > 0) & ~accepted)
-        if len(tied):
-            accepted[tied] = draw_for_rows(take_rows(X, tied), self._tie_seed) < probability[tied]
+        if random_state is not None:
+            accepted = self.rule_.accept(uncertainty, estimator_generator(random_state))
+        elif len(tied := np.flatnonzero((probability > 0) & ~accepted)):
+            draws = draw_for_rows(take_rows(X, tied), self._tie_seed, self._decides_as_0_2)
+            accepted[tied] = draws < probability[tied]
+        if not self._decides_as_0_2:
+            accepted &= ~outputs.is_undecided
         return accepted
 
     def losses(self, X: Inputs, y: LabelsLike) -> Floats:
@@ -199,14 +237,17 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         y : array-like of shape (n_samples,)
             The true labels or values.
         """
+        X, y = _in_memory(X=X, y=y)
         X = self._checked_rows(X)
         truth = self._task.check_y(y, count_rows(X))
         return self._task.with_loss(self.loss).losses(truth, self._task.read(self.estimator_, X))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from solver._released.estimators import upgrade
+        if "extra_columns" not in state:
+            from solver._released.estimators import upgrade
 
-        super().__setstate__(upgrade(state))
+            state = upgrade(state)
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -216,44 +257,79 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
                 setattr(tags.input_tags, name, getattr(inner, name))
         return tags
 
-    def _overlap_with(self, rows: LabelledRows) -> str | None:
-        if self._learned_from is not None and self._learned_from == fingerprint(rows.X, rows.y):
-            raise ValueError(
-                "X and y are the rows that fit has seen, and a guarantee from them would be "
-                "false. Calibrate on other rows."
-            )
-        if self._seen is None:
+    def _checked_target(self, task: Task, rows: Rows) -> Target | None:
+        """Check the parameters of the rule, so that a bad one fails before any fitting."""
+        given = {name: getattr(self, name) for name in (*_TARGETS, "confidence", "max_loss")}
+        if all(given[name] is None for name in _TARGETS):
             return None
-        if self._seen.groups is not None and rows.groups is None:
-            warn(
-                "fit had groups and calibrate has none, so the guarantee is void unless these "
-                "rows are independent. Pass their groups.",
-                VoidGuaranteeWarning,
+        target = Target.of(**given)
+        if target.confidence is not None and target.max_loss is None:
+            if (values := task.possible_losses(rows.y)) is None:
+                raise ValueError(
+                    f"confidence={target.confidence:g} needs max_loss, the largest loss that can "
+                    "ever occur, on any label. Or pass a callable loss that returns booleans, or "
+                    "confidence=None to meet the risk on these rows only."
+                )
+            target = Target.of(**given, loss_values=values)
+        target.check(np.full(len(rows), np.nan), rows.weights)
+        return target
+
+    def _current_target(self) -> dict[str, Any]:
+        """Return the parameters that shape the rule. A matrix is copied, as it may be edited."""
+        asked = {
+            name: getattr(self, name) for name in (*_TARGETS, "confidence", "max_loss", "loss")
+        }
+        if self.risk is None:
+            asked |= {"confidence": None, "max_loss": None} | (
+                {"loss": None} if self.cost is None else {}
             )
-        # A frozen model that has changed may have been refitted on just the rows that fit had.
-        may_know_them = self._has_learned or self._has_model_changed()
-        return self._seen.overlap_with(rows) if may_know_them else None
+        return asked if callable(self.loss) else asked | {"loss": copy.deepcopy(asked["loss"])}
+
+    def _refuse_stale_rule(self) -> None:
+        then, now = self._asked, self._current_target()
+        changed = [n for n in now if now[n] is not then[n] and not np.array_equal(now[n], then[n])]
+        if None not in (then["risk"], now["risk"]):  # A rule still meets a looser target.
+            is_looser = (
+                now["risk"] >= then["risk"],
+                (now["confidence"] or 0) <= (then["confidence"] or 0),
+            )
+            harmless = list(itertools.compress(("risk", "confidence"), is_looser))
+            changed = [name for name in changed if name not in harmless]
+        if changed:
+            raise ValueError(
+                f"The rule was set before {' and '.join(changed)} changed, so it does not meet "
+                "the current target. Call calibrate on new rows, or fit again."
+            )
+        if self._has_model_changed():
+            raise ValueError(
+                "The estimator no longer answers as it did when the rule was set, so the rule says "
+                "nothing of its risk. It has been refitted or changed, or it predicts at random. "
+                "Call calibrate or fit, on rows that it has not seen."
+            )
 
     def _has_model_changed(self) -> bool:
-        return self._probe is not None and not self._probe.recognizes(self.estimator_, self._task)
+        return self._watch is not None and self._watch.has_changed(self.estimator_)
 
-    def _warn_if_stale(self) -> None:
-        if changed := self._target.changed_in(self):
-            warn(
-                f"The rule was set before {' and '.join(changed)} changed, so it does not meet "
-                "the current target. Call calibrate on new rows, or fit again.",
-                VoidGuaranteeWarning,
+    def _refuse_seen(self, rows: Rows, groups: Any) -> None:
+        if self._seen is not None and self._seen.groups is not None and groups is None:
+            raise ValueError(
+                "fit had groups, so a guarantee needs those of these rows too. If each row stands "
+                "alone, give it a new label of its own."
             )
-        elif self._has_model_changed():
-            warn(
-                "The guarantee is void: the estimator no longer answers as it did when the rule "
-                "was set. It has been refitted or changed, or it predicts at random. Fit "
-                "again, on rows that it has not seen.",
-                VoidGuaranteeWarning,
-            )
+        # A frozen model that has changed may have been refitted on just the rows that fit had.
+        if self._seen is not None and (self._has_learned or self._has_model_changed()):
+            self._seen.refuse(rows, groups)
+        elif self._seen is None and self._learned_from == int(
+            joblib.hash((rows.X, rows.y), coerce_mmap=True), 16
+        ):
+            raise ValueError(
+                "X and y are rows that fit has seen. Calibrate on other rows."
+            )  # 0.1.0
 
     def _check_estimator(self) -> None:
-        if isinstance(self.estimator, type) or not hasattr(self.estimator, "predict"):
+        # A stack shows its predict only once it is fitted, but its class has it.
+        can_predict = hasattr(self.estimator, "predict") or hasattr(type(self.estimator), "predict")
+        if isinstance(self.estimator, type) or not can_predict:
             raise TypeError(
                 f"estimator must be an object with a predict method, got {self.estimator!r}"
             )
@@ -269,30 +345,15 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
 
     def _checked_rows(self, X: Any) -> Any:
         check_is_fitted(self)
-        X = as_rows(X, self.estimator_)
+        X = as_rows(*_in_memory(X=X), self.estimator_)
         check_columns(self, X, reset=False)
+        if self._watch is not None:
+            self._watch.start(X)
         return X
 
 
-def _checked_rule(fit: Fit, task: Task, target: Target) -> tuple[Rule, ModelProbe | None]:
-    """Return the rule, and for one that states a risk the means to recognize its model later."""
-    if target.risk is None or fit.calibration is None:
-        return fit.rule, None
-    rule = fit.rule
-    if not repeats_its_predictions(fit.model, task, fit.calibration):
-        rule = _voided(
-            rule,
-            "the estimator predicts differently when it is asked about the same rows again, so "
-            "predict would not return the predictions that accept judges. Turn off its randomness, "
-            "and any dependence on the batch.",
-        )
-    return rule, ModelProbe.of(fit.model, task, fit.calibration)
-
-
-def _voided(rule: Rule, cause: str) -> Rule:
-    """Warn, and return the rule without its certificate."""
-    warn(f"The guarantee is void: {cause}", VoidGuaranteeWarning)
-    return Rule(rule.threshold, rule.tie_probability)
+def _in_memory(**arguments: Any) -> Any:
+    return computed_together(**arguments).values()
 
 
 def _has_probabilities(self: Any) -> bool:
@@ -303,8 +364,8 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
     """A classifier with a learned uncertainty score, and a rule for when to trust it.
 
     `predict` returns ordinary labels, and `accept` says which of them to act on. Set at most one
-    of `risk`, `coverage` and `cost`. With none, all rows go to learning the score and every
-    prediction is accepted.
+    of `risk`, `coverage` and `cost`. With none, all rows go to learning the score, and only a row
+    that the model cannot answer is rejected.
 
     Parameters
     ----------
@@ -315,24 +376,26 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
         "baseline" is the model's own doubt: its expected loss (1 - p of the prediction, for the
         0/1 loss), or else minus its top decision value. "linear", "quadratic" and "mlp" (extra
         `torch`) are functions of X with separate weights for each predicted label. "auto"
-        combines the model's doubt with second opinions, unless a simpler score validates
-        as well, or the baseline is certified to accept more.
+        combines the model's doubt with trees' estimates of the loss, as far as they help.
     risk : float, optional
         Accept as much as possible while the mean loss of the accepted rows is at most this.
     coverage : float in [0, 1], optional
         Accept this share of the rows.
     cost : float, optional
         The price of a rejection, in the unit of the loss. The rule minimizes the total.
-    confidence : float in (0, 1), optional
+    confidence : float in (0, 1) or None, default 0.95
         Guarantee `risk` on new rows with this probability, if rows are independent draws from
-        one distribution. Without it, `risk` is missed about half the time.
+        one distribution. With None, `risk` is missed about half the time.
     loss : "zero_one", array of shape (n_classes, n_classes) or callable, default "zero_one"
         A matrix is indexed ``loss[true, predicted]``, in the order of `classes_`. A callable
         ``loss(y_true, y_pred)`` maps two arrays of labels to one loss per row. The loss judges
         the model's predictions; it does not change them.
     max_loss : float, optional
-        For `confidence`, if a label outside `classes_` could incur a larger loss than those in
-        it. By default the possible losses are known from `loss`, which gives a tighter test.
+        The largest loss on any label, seen or not. A guarantee needs it for a callable `loss`,
+        unless that returns booleans.
+    extra_columns : list of names or positions, or "all", optional
+        Columns of X that the score may read beside those that the model reads. They must be
+        there in production just as in `fit`, so none may stem from the label.
     alpha : float, optional
         The score's regularization, `solver.solve`'s C: larger regularizes more. None chooses it
         on validation rows.
@@ -341,8 +404,8 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
         only the rows that the rule leaves, and must keep `groups` whole.
     calibration_size : float in (0, 1), optional
         The share of rows, or of groups, that `fit` keeps for the rule: by default a half for a
-        frozen estimator (more, to certify "auto" with few rows), and a third for any other. A
-        frozen estimator's baseline uses all rows.
+        frozen estimator (more, to certify "auto"), and a third for any other. A frozen
+        estimator's baseline uses all rows.
     random_state : int, RandomState, Generator or None
         Seeds the splits, the score and the rule's draws, but not `estimator`.
     n_jobs : int, optional
@@ -359,10 +422,10 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
     score_model_ : str
         The score in use: `score_model`, or "baseline" after a fallback.
     alpha_ : float or None
-        None for the baseline, and where "auto" has settled on the column of X that ranks best.
+        None for the baseline, and where "auto" is one column, or certified for a frozen model.
     validation_aurc_, baseline_aurc_ : float
         The area under the risk-coverage curve of the score in use and of the baseline, on the
-        same validation rows, which a rehearsal of the fit left out. Lower is better.
+        same held-out rows. Lower is better.
     n_features_in_, feature_names_in_
         Set if X is a table, and if it has column names.
 
@@ -372,8 +435,6 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
         If there are too few errors to learn a score from.
     solver.selective.UnmetTargetWarning
         If the target cannot be met.
-    VoidGuaranteeWarning
-        If the model predicts at random, or has changed, or the rule is not for today's target.
 
     Examples
     --------
@@ -383,7 +444,7 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
     >>> X = rng.normal(size=(2000, 2))
     >>> y = X[:, 0] + rng.normal(size=2000) / 2 > 0
     >>> model = FrozenEstimator(LogisticRegression().fit(X[:500], y[:500]))
-    >>> selective = SelectiveClassifier(model, risk=0.05, confidence=0.95, random_state=0)
+    >>> selective = SelectiveClassifier(model, risk=0.05, random_state=0)
     >>> selective.fit(X[500:], y[500:]).accept([[2.0, 0.0], [0.0, 0.0]])
     array([ True, False])
     """
@@ -396,11 +457,12 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
         risk: float | None = None,
         coverage: float | None = None,
         cost: float | None = None,
-        confidence: float | None = None,
-        loss: ClassificationLoss = "zero_one",
+        confidence: float | None = 0.95,
+        loss: Literal["zero_one"] | MatrixLike | LossFunction = "zero_one",
         max_loss: float | None = None,
+        extra_columns: Literal["all"] | Sequence[str | int] | None = None,
         alpha: float | None = None,
-        cv: CrossValidation = 5,
+        cv: int | Splitter | Splits = 5,
         calibration_size: float | None = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
@@ -414,6 +476,7 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
         self.confidence = confidence
         self.loss = loss
         self.max_loss = max_loss
+        self.extra_columns = extra_columns
         self.alpha = alpha
         self.cv = cv
         self.calibration_size = calibration_size
@@ -468,7 +531,9 @@ class SelectiveRegressor(RegressorMixin, SelectiveEstimator):  # type: ignore[mi
     max_loss : float, optional
         The largest loss that can ever occur, which `confidence` needs. The largest in the
         sample is not such a bound, and a loss above it is an error.
-    risk, coverage, cost, confidence, alpha, cv, calibration_size, random_state, n_jobs, verbose
+    risk, coverage, cost, confidence, extra_columns, alpha, cv, calibration_size
+        As in `SelectiveClassifier`.
+    random_state, n_jobs, verbose
         As in `SelectiveClassifier`.
 
     Examples
@@ -490,11 +555,12 @@ class SelectiveRegressor(RegressorMixin, SelectiveEstimator):  # type: ignore[mi
         risk: float | None = None,
         coverage: float | None = None,
         cost: float | None = None,
-        confidence: float | None = None,
+        confidence: float | None = 0.95,
         loss: str | LossFunction = "absolute_error",
         max_loss: float | None = None,
+        extra_columns: Literal["all"] | Sequence[str | int] | None = None,
         alpha: float | None = None,
-        cv: CrossValidation = 5,
+        cv: int | Splitter | Splits = 5,
         calibration_size: float | None = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
@@ -508,6 +574,7 @@ class SelectiveRegressor(RegressorMixin, SelectiveEstimator):  # type: ignore[mi
         self.confidence = confidence
         self.loss = loss
         self.max_loss = max_loss
+        self.extra_columns = extra_columns
         self.alpha = alpha
         self.cv = cv
         self.calibration_size = calibration_size

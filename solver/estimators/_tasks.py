@@ -6,21 +6,32 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
-from solver._base.arrays import Floats, as_array, as_losses, as_real, as_vector, without_tensors
-from solver._base.labels import Codes, encode_labels, lookup_labels
+from solver._base.arrays import (
+    Floats,
+    as_array,
+    as_losses,
+    as_real,
+    as_vector,
+    is_missing,
+    without_tensors,
+)
+from solver._base.labels import Codes, as_label_column, encode_labels, lookup_labels
+from solver._learning.comparison import Comparison
 from solver.estimators._outputs import (
-    PROBABILITIES_FOR_LABELS,
-    Outputs,
-    fit_clone,
-    is_native_booster,
     last_step,
     read_classifier,
     read_regressor,
-    without_gaps,
     wraps_one_against_one,
 )
-from solver.estimators._rows import chunks, count_rows, map_blocks
+from solver.estimators._rows import Outputs, Rows, chunks, count_rows, map_blocks
 
+PROBABILITIES_FOR_LABELS = (
+    "the estimator's predict returns probabilities or scores, not labels, as a native LightGBM or "
+    "XGBoost booster's does. Use LGBMClassifier or XGBClassifier, or wrap the model in a class "
+    "with classes_, predict and predict_proba. solver.guard.Guard takes probabilities themselves."
+)
+# NumPy pads every text to the longest, so beyond this many characters labels are held as objects.
+_LONGEST_PADDED_LABEL = 64
 # A forest's hundred votes cannot tell a smaller probability from zero.
 _VOTE_RESOLUTION = 0.01
 # Up to here, a table of a callable loss is small (0.5 MB), and saves calling it for every block.
@@ -34,11 +45,12 @@ class Classification:
     _looks_inside_wrappers = False
 
     def __init__(self, loss: Any, y: NDArray[Any], known_classes: Any) -> None:
-        self.classes = np.unique(y)
+        self.classes = _as_label_array(encode_labels(y, "y")[0], y.dtype)
         if known_classes is not None:
-            # The lookup refuses text beside numbers, which the union would turn into text.
-            lookup_labels(y, encode_labels(known_classes, "classes_")[0], "y")
-            self.classes = np.union1d(known_classes, self.classes)
+            known = encode_labels(known_classes, "classes_")[0]
+            new = self.classes[lookup_labels(self.classes, known, "y") < 0].tolist()
+            labels = encode_labels([*known, *new], "y")[0]
+            self.classes = _as_label_array(labels, None if new else np.asarray(known_classes).dtype)
         self._labels = encode_labels(self.classes, "y")[0]
         self._function = loss if callable(loss) else None
         self._looks_inside_wrappers = True
@@ -52,11 +64,7 @@ class Classification:
         for label in labels:
             if isinstance(label, float) and not label.is_integer():
                 raise ValueError(f"y must hold class labels, not continuous values such as {label}")
-        column = np.asarray(column)
-        if column.dtype.kind == "O" and not isinstance(labels[0], str):
-            # scikit-learn takes objects for labels only if they are strings.
-            return np.array(labels)[codes]
-        return column
+        return _as_label_array(labels, getattr(column, "dtype", None))[codes]
 
     def with_loss(self, loss: Any) -> "Classification":
         return Classification(loss, self.classes, None)
@@ -73,25 +81,35 @@ class Classification:
     def encode(self, y: NDArray[Any]) -> Codes:
         return lookup_labels(y, self._labels, "y")
 
-    def fit(self, estimator: Any, X: Any, y: NDArray[Any], **per_row: NDArray[Any]) -> Any:
-        """Return a fitted clone."""
-        if is_native_booster(estimator):
-            raise TypeError(PROBABILITIES_FOR_LABELS)
-        return fit_clone(estimator, *without_gaps(estimator, X, y, per_row, self.classes))
+    def refuse_misread_labels(self, model: Any, rows: Rows) -> None:
+        """Refuse a y that is coded otherwise than the model's classes, such as from 1."""
+        known = getattr(model, "classes_", None)
+        if known is None or np.isin(self.encode(rows.y), self.encode(known)).all():
+            return
+        comparison = Comparison.of(rows.y, self.classes[rows.outputs.predictions], known, "y")
+        comparison.refuse_unlabelled()
+        comparison.refuse_other_coding()
+        if (comparison.true >= len(known)).all():
+            raise ValueError(
+                f"y matches no class: it has labels such as {comparison.names[len(known) :][:3]}, "
+                f"and the estimator's classes_ are ones such as {comparison.names[:3]}"
+            )
 
     def read(self, model: Any, X: Any) -> Outputs:
-        pieces = map_blocks(lambda block, _: self._read(model, block), X, len(self.classes))
+        # A model may answer in padded text.
+        extra = len(self.classes) + getattr(getattr(model, "classes_", None), "itemsize", 0) // 8
+        pieces = map_blocks(lambda block, _: self._read(model, block), X, extra)
         return Outputs.concatenate(pieces)
 
     def losses(self, y: NDArray[Any], outputs: Outputs) -> Floats:
         """Return each row's loss. An answer that is no class costs as much as the worst class."""
-        is_class = outputs.predictions >= 0
+        is_class, truth = outputs.predictions >= 0, self.encode(y)
         if self._function is not None:
+            y = self.classes[truth] if truth.min() >= 0 else y
             losses = _call_loss(self._function, y, self.classes[outputs.predictions]).copy()
             for row in np.flatnonzero(~is_class):
                 losses[row] = _table(self._function, y[[row]], self.classes).max()
             return losses
-        truth = self.encode(y)
         if self.costs is None:
             return np.where(is_class & (truth == outputs.predictions), 0.0, 1.0)
         if truth.min() < 0:
@@ -102,24 +120,20 @@ class Classification:
         return costs
 
     def possible_losses(self, y: NDArray[Any]) -> Floats | None:
-        """Return the distinct losses that the classes can incur."""
-        if self._is_zero_one:
-            return np.array([0.0, 1.0])
-        codes = np.arange(len(self.classes))
-        values = np.empty(0)
-        for rows in chunks(len(codes), len(codes)):
-            values = np.union1d(values, self._costs_between(codes[rows], codes))
-        return values
+        """Return all losses that can occur, if known. A callable may meet labels not yet seen."""
+        if self._function is not None:
+            return _values_if_boolean(self._function, y)
+        return np.array([0.0, 1.0]) if self.costs is None else np.unique(self.costs)
 
-    def judge(self, draws: Floats, predictions: Codes) -> Floats:
+    def expected_loss(self, draws: Floats, predictions: Codes) -> Floats:
         """Return how risky each prediction is if `draws` (NaN for none) sample its true label.
 
         The columns are the log-odds of the expected loss, and its excess over the best rival's.
         """
         is_tabulated = self._is_zero_one or self.costs is not None
-        judge = self._judge_by_table if is_tabulated else self._judge_by_calls
+        expect = self._expect_by_table if is_tabulated else self._expect_by_calls
         blocks = chunks(len(draws), len(self.classes))
-        return np.vstack([judge(draws[rows], predictions[rows]) for rows in blocks])
+        return np.vstack([expect(draws[rows], predictions[rows]) for rows in blocks])
 
     @property
     def _is_zero_one(self) -> bool:
@@ -132,13 +146,21 @@ class Classification:
         answers = without_tensors(model.predict(X), name)
         if _are_probabilities(answers) and not np.isin(answers, self.classes).all():
             raise ValueError(PROBABILITIES_FOR_LABELS)
-        predictions = lookup_labels(answers, self._labels, name, n_rows)
+        answers = as_label_column(answers, name, n_rows)
+        is_blank = np.array(list(map(is_missing, answers))) if answers.dtype.kind in "fO" else False
+        predictions, given = np.full(n_rows, -1), np.flatnonzero(~np.broadcast_to(is_blank, n_rows))
+        if len(given):
+            predictions[given] = lookup_labels(answers[given], self._labels, name)
         columns = lookup_labels(getattr(model, "classes_", self.classes), self._labels, "classes_")
         is_pairwise = getattr(model, "decision_function_shape", None) == "ovo" or (
             self._looks_inside_wrappers and len(columns) == 3 and wraps_one_against_one(model)
         )
         costs = None if self._is_zero_one else self._costs_between
-        return read_classifier(model, X, predictions, columns, costs, is_pairwise)
+        outputs = read_classifier(model, X, predictions, columns, costs, is_pairwise)
+        outputs.baseline[is_blank] = np.inf
+        if not (np.isin(predictions, columns) | outputs.is_undecided).all():
+            raise ValueError("the estimator predicted a label that is not in its classes_ or in y")
+        return outputs
 
     def _costs_between(self, truth: Codes, predicted: Codes) -> Floats:
         if self.costs is not None:
@@ -151,7 +173,7 @@ class Classification:
         cells = rows * n_classes + draws[rows, trees].astype(np.intp)
         return np.bincount(cells, minlength=n_rows * n_classes).reshape(n_rows, n_classes)
 
-    def _judge_by_table(self, draws: Floats, predictions: Codes) -> Floats:
+    def _expect_by_table(self, draws: Floats, predictions: Codes) -> Floats:
         votes, rows = self._votes(draws), np.arange(len(draws))
         posterior = votes / votes.sum(axis=1, keepdims=True)
         risks = 1 - posterior if self.costs is None else posterior @ self.costs / self.costs.max()
@@ -160,7 +182,7 @@ class Classification:
         log_odds = np.log((own + _VOTE_RESOLUTION) / (1 + _VOTE_RESOLUTION - own))
         return np.column_stack([log_odds, own - risks.min(axis=1)])
 
-    def _judge_by_calls(self, draws: Floats, predictions: Codes) -> Floats:
+    def _expect_by_calls(self, draws: Floats, predictions: Codes) -> Floats:
         """Without a table the largest loss is unknown, and the rival is the commonest draw.
 
         Square roots take the place of log-odds, as in regression.
@@ -222,9 +244,8 @@ class Regression:
     def encode(self, y: Floats) -> Floats:
         return y
 
-    def fit(self, estimator: Any, X: Any, y: Floats, **per_row: NDArray[Any]) -> Any:
-        """Return a fitted clone."""
-        return fit_clone(estimator, X, y, per_row)
+    def refuse_misread_labels(self, model: Any, rows: Rows) -> None:
+        """Real numbers have no coding."""
 
     def read(self, model: Any, X: Any) -> Outputs:
         return Outputs.concatenate(map_blocks(lambda block, _: read_regressor(model, block), X))
@@ -237,11 +258,9 @@ class Regression:
         return losses
 
     def possible_losses(self, y: NDArray[Any]) -> Floats | None:
-        """Return the two values of a loss that answers with booleans; any other is unknown."""
-        answer = self._function(y, y)
-        return np.array([0.0, 1.0]) if np.asarray(answer).dtype.kind == "b" else None
+        return _values_if_boolean(self._function, y)
 
-    def judge(self, draws: Floats, predictions: Floats) -> Floats:
+    def expected_loss(self, draws: Floats, predictions: Floats) -> Floats:
         """Return how risky each prediction is if `draws` (NaN for none) sample its true value.
 
         The columns are the expected loss and the loss at the expected value. Square roots keep
@@ -267,6 +286,19 @@ def _as_target_column(y: Any) -> Any:
     if column.dtype.kind == "c":
         raise ValueError("Complex data not supported in y")
     return column_or_1d(column, warn=True) if column.size else column
+
+
+def _as_label_array(labels: list[Any], dtype: Any) -> NDArray[Any]:
+    """Keep the user's type, except that scikit-learn takes objects only if they are strings."""
+    if isinstance(labels[0], str):
+        is_long = max(map(len, labels)) > _LONGEST_PADDED_LABEL
+        return np.array(labels, dtype=object if is_long or dtype == np.dtype(object) else str)
+    return np.array(labels, dtype=None if dtype == np.dtype(object) else dtype)
+
+
+def _values_if_boolean(function: Any, y: NDArray[Any]) -> Floats | None:
+    is_boolean = np.asarray(without_tensors(function(y, y), "loss")).dtype.kind == "b"
+    return np.array([0.0, 1.0]) if is_boolean else None
 
 
 def _are_probabilities(answers: Any) -> bool:

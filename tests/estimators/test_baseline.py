@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 from solver.estimators import SelectiveClassifier, SelectiveRegressor
-from tests.estimators.problems import Echo, echo_rows, noisy_region, uneven_noise
+from tests.estimators.problems import Echo, noisy_region, uneven_noise
 
 LOGITS = np.array([[20, 0], [25, 0], [30, 0], [35, 0]], dtype=np.float32)
 
@@ -95,16 +95,6 @@ def test_a_cost_matrix_makes_it_the_expected_cost():
     X = np.array([[0.7, 0.2, 0.1], [0.1, 0.6, 0.3]])
     model = baseline(Echo(3), X, [0, 2], loss=[[0, 1, 2], [3, 0, 4], [5, 6, 0]])
     np.testing.assert_allclose(model.uncertainty(X), [0.2 * 3 + 0.1 * 5, 0.1 * 1 + 0.3 * 6])
-
-
-@pytest.mark.parametrize("score_model", ["baseline", "auto"])
-def test_a_nan_score_raises_and_is_never_accepted(score_model):
-    X, y = echo_rows(np.linspace(0, 0.4, 100), np.arange(100) % 3 == 0)
-    model = SelectiveClassifier(FrozenEstimator(Echo()), score_model=score_model).fit(X, y)
-    X[7, 1] = np.nan
-    for call in (model.uncertainty, model.accept, lambda X: model.fit(X, y)):
-        with pytest.raises(ValueError, match="predict_proba returned NaN or infinity at row 7"):
-            call(X)
 
 
 def test_models_without_confidence_have_a_constant():

@@ -3,14 +3,15 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.dummy import DummyRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.utils import _safe_indexing
 
 from solver.estimators import SelectiveClassifier, SelectiveRegressor
-from solver.estimators._rows import take_rows
 from tests.estimators.problems import Echo, echo_rows
 
 
@@ -32,7 +33,8 @@ def test_a_certified_rule_rejects_a_bad_kind_of_row_that_comes_alone(dtype):
 
 
 @pytest.mark.parametrize(
-    ("target", "share"), [({"coverage": 0.65}, 0.3), ({"risk": 0.1}, 0.25), ({"cost": 0.2}, 0)]
+    ("target", "share"),
+    [({"coverage": 0.65}, 0.3), ({"risk": 0.1, "confidence": None}, 0.25), ({"cost": 0.2}, 0)],
 )
 @pytest.mark.parametrize("rounding", [-1e-15, 1e-15])
 def test_rounding_does_not_decide_a_tie_at_the_threshold(target, share, rounding):
@@ -62,4 +64,27 @@ def test_the_draw_for_a_tied_row_does_not_depend_on_the_others(container):
     model = baseline(DummyRegressor().fit(X, y), SelectiveRegressor, coverage=0.3).fit(X, y)
     accepted, some = model.accept(X), rng.permutation(400)[:100]
     assert accepted.mean() == pytest.approx(0.3, abs=0.07)
-    np.testing.assert_array_equal(model.accept(take_rows(X, some)), accepted[some])
+    np.testing.assert_array_equal(model.accept(_safe_indexing(X, some)), accepted[some])
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame,
+        lambda columns: pd.DataFrame(columns).convert_dtypes(),
+        lambda columns: pd.DataFrame(columns).assign(text="a"),
+        lambda columns: pd.DataFrame(columns).to_numpy(),
+        lambda columns: pd.DataFrame(columns).to_dict("records"),
+        pl.DataFrame,
+        pa.table,
+    ],
+)
+@pytest.mark.filterwarnings("ignore:X has feature names")
+def test_one_missing_integer_leaves_the_other_tied_rows_alone(table):
+    clean = {"a": list(range(200)), "b": [7] * 200}
+    X, y = table(clean), np.zeros(200)
+    model = baseline(DummyRegressor().fit(y[:, None], y), SelectiveRegressor, coverage=0.5)
+    accepted = model.fit(X, y).accept(X)
+    assert 70 < accepted.sum() < 130
+    gapped = table(clean | {"b": [None] + [7] * 199})
+    np.testing.assert_array_equal(model.accept(gapped)[1:], accepted[1:])

@@ -1,7 +1,6 @@
 """Every column with a numeric meaning reaches the score, and its name is checked."""
 
 import datetime
-import uuid
 from decimal import Decimal
 
 import numpy as np
@@ -13,8 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
 
 from solver.estimators import UncertaintyRanker
-from solver.estimators._encoding import FeatureEncoder
-from solver.estimators._rows import draw_for_rows, take_rows
 from tests.base.test_tables import HOLDERS
 
 STEPS = [0, 3, None, 1, 7]
@@ -39,23 +36,27 @@ def cells(make):
     return [None if step is None else make(step) for step in STEPS]
 
 
-def encoded(X):
-    return FeatureEncoder(X).transform(X)
+def fitted(X):
+    return UncertaintyRanker("linear", alpha=0.1, random_state=0).fit(X, np.arange(len(X)) % 5)
 
 
-EXPECTED = encoded(np.array(STEPS, dtype=float))
+def scores(X):
+    return fitted(X).predict(X)
 
 
-@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.fixture(scope="module")
+def expected():
+    return scores(np.array(STEPS, dtype=float)[:, None])
+
+
 @pytest.mark.parametrize("kind", COLUMNS)
-def test_a_column_with_a_numeric_meaning_is_read_like_integers(holder, kind):
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+def test_a_column_with_a_numeric_meaning_is_read_like_integers(kind, expected):
     make, arrow_type = COLUMNS[kind]
-    table = pa.table({"x": pa.array(cells(make), arrow_type)})
-    X = HOLDERS[holder](table)
-    encoder = FeatureEncoder(X)
-    for other in (X, table, table.to_pandas(), table.to_pandas()["x"]):
-        assert_allclose(encoder.transform(other), EXPECTED, atol=1e-6)
-    assert_allclose(encoder.transform(table.slice(2, 1)), EXPECTED[2:3], atol=1e-6)
+    ranker = fitted(table := pa.table({"x": pa.array(cells(make), arrow_type)}))
+    for hold in HOLDERS.values():
+        assert_allclose(ranker.predict(hold(table)), expected, atol=1e-5)
+    assert_allclose(ranker.predict(table.slice(2, 1)), expected[2:3], atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -69,32 +70,43 @@ def test_a_column_with_a_numeric_meaning_is_read_like_integers(holder, kind):
         lambda k: [Decimal(k)],
     ],
 )
-def test_cells_with_a_numeric_meaning(make):
+def test_cells_with_a_numeric_meaning(make, expected):
     for X in (cells(make), pd.DataFrame({"x": cells(make)})):
-        assert_allclose(encoded(X), EXPECTED, atol=1e-6)
+        assert_allclose(scores(X), expected, atol=1e-5)
 
 
 def test_a_list_column_is_as_good_as_its_columns():
     values = np.random.default_rng(0).normal(size=(9, 4))
-    table = pl.DataFrame({"e": values[:, :3], "x": values[:, 3]})
-    assert_array_equal(encoded(table), encoded(values))
-    assert_array_equal(FeatureEncoder(values).transform(pl.Series(values)), encoded(values))
-    assert encoded([[1, 2], None, [3, 6]]).tolist() == [[-1, -1, 0], [0, 0, 1], [1, 1, 0]]
-    with pytest.raises(ValueError, match="row 0, in a column that held lists of 3"):
-        FeatureEncoder(table).transform(pl.DataFrame({"e": values[:, :2], "x": values[:, 3]}))
+    ranker = fitted(table := pl.DataFrame({"e": values[:, :3], "x": values[:, 3]}))
+    assert_array_equal(ranker.predict(table), scores(values))
+    with pytest.raises(ValueError, match="held lists of 3"):
+        ranker.predict(pl.DataFrame({"e": values[:, :2], "x": values[:, 3]}))
 
 
-@pytest.mark.parametrize("holder", HOLDERS)
-def test_a_declared_category_is_no_number(holder):
-    table = pa.table({"x": pa.array(["1", "2", "3"]).dictionary_encode()})
-    assert_array_equal(encoded(HOLDERS[holder](table)), np.eye(3))
+@pytest.mark.parametrize("kind", [np.float32, np.float64, str])
+def test_a_declared_category_is_no_number_and_is_known_in_any_type(kind):
+    codes = np.resize([0.1, 0.2, 0.3], 60)
+    ranker = UncertaintyRanker("linear", alpha=0.01)
+    ranker.fit(pd.DataFrame({"x": pd.Categorical(codes)}), codes == 0.2)
+    first, second, third = ranker.predict(pd.DataFrame({"x": codes[:3].astype(kind)}))
+    assert second > first + 0.5
+    assert third == pytest.approx(first, abs=0.01)
+
+
+@pytest.mark.parametrize("gap", ["?", -9999, 3.4e38, np.inf])
+def test_a_mark_for_a_missing_number_is_a_missing_number(log, gap):
+    X, losses = log[0].astype(object), log[1]
+    ranker = UncertaintyRanker("linear", alpha=0.1, random_state=0)
+    X[5, 0] = None
+    expected = ranker.fit(X, losses).predict(X)
+    X[5, 0] = gap
+    assert_array_equal(ranker.fit(X, losses).predict(X), expected)
 
 
 def test_columns_that_are_left_out_are_named():
-    others = {"id": [uuid.UUID(int=0)] * 2, "ragged": [[1], [1, 2]], "words": [["a"], ["b"]]}
-    names = r"column 1 \('id'\), column 2 \('ragged'\), column 3 \('words'\) of X"
-    with pytest.warns(UserWarning, match=names):
-        assert encoded(pd.DataFrame({"x": [0, 2], **others})).tolist() == [[-1], [1]]
+    X = pd.DataFrame({"x": range(6), "ragged": [[1], [1, 2]] * 3, "words": [["a"], ["b"]] * 3})
+    with pytest.warns(UserWarning, match=r"column 1 \('ragged'\), column 2 \('words'\) of X"):
+        assert_array_equal(scores(X), scores(X[["x"]]))
 
 
 @pytest.fixture(scope="module")
@@ -139,9 +151,3 @@ def test_tensors_as_rows(log):
     expected = ranker.fit(plain, log[1]).predict(plain)
     for rows in (X, list(X)):
         assert_array_equal(ranker.fit(rows, torch.tensor(log[1])).predict(rows), expected)
-
-
-def test_the_draw_for_an_arrow_row_does_not_depend_on_the_others():
-    table = pa.table({"count": STEPS, "day": cells(COLUMNS["dates"][0])})
-    some = np.array([3, 0])
-    assert_array_equal(draw_for_rows(take_rows(table, some), 0), draw_for_rows(table, 0)[some])

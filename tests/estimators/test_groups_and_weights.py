@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import sklearn
+from sklearn.ensemble import StackingClassifier, VotingClassifier
+from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import (
@@ -33,7 +35,7 @@ def near_copies(n_groups=200, seed=0):
 def test_near_copies_certify_nothing_once_their_groups_are_known():
     X, y, groups = near_copies()
     model = SelectiveClassifier(KNeighborsClassifier(1), risk=0.05, confidence=0.95, **QUICK)
-    assert model.set_params(score_model="baseline").fit(X, y).accept(X).all()
+    model.set_params(score_model="baseline")
     with pytest.warns(UnmetTargetWarning):
         model.fit(X, y, groups=[f"patient {group}" for group in groups])
     assert not model.accept(X).any()
@@ -83,8 +85,8 @@ def test_bad_groups_weights_and_splits_are_refused():
         model.set_params(cv=KFold(3)).fit(X, y, groups=groups)
     with pytest.raises(ValueError, match="indices into the 160 rows"):
         model.set_params(cv=[([0, 1], [160])]).fit(X, y)
-    with pytest.raises(ValueError, match="sample_weight cannot be used with confidence"):
-        model.set_params(cv=2, risk=0.1, confidence=0.9).fit(X, y, sample_weight=np.ones(160))
+    with pytest.raises(ValueError, match="sample_weight cannot be used for a guarantee"):
+        model.set_params(cv=2, risk=0.1, confidence=0.9).fit(X, y, sample_weight=1 + y)
 
 
 def test_an_integer_weight_counts_as_repeats_in_the_rule():
@@ -92,8 +94,9 @@ def test_an_integer_weight_counts_as_repeats_in_the_rule():
     doubt, weights = rng.uniform(0, 0.5, 200), rng.integers(4, size=200)
     X, y = echo_rows(doubt, rng.random(200) < doubt)
     model = SelectiveClassifier(FrozenEstimator(Echo()), score_model="baseline", risk=0.1)
+    model.set_params(confidence=None)
     uncertainty = model.fit(X, y, sample_weight=weights).uncertainty(X).repeat(weights)
-    expected = rule_for_risk(uncertainty, y.repeat(weights), 0.1)
+    expected = rule_for_risk(uncertainty, y.repeat(weights), 0.1, confidence=None)
     for fitted in (model.rule_, model.calibrate(X, y, sample_weight=weights).rule_):
         assert fitted.threshold == expected.threshold
         assert fitted.tie_probability == pytest.approx(expected.tie_probability)
@@ -125,12 +128,6 @@ def test_weights_reach_the_model(wrap, routing):
         np.testing.assert_allclose(
             model.fit(X, y, sample_weight=weights).predict_proba(X), expected
         )
-
-
-def test_a_model_that_takes_no_weights_is_named():
-    model = SelectiveClassifier(KNeighborsClassifier(), score_model="baseline", cv=2)
-    with pytest.warns(UserWarning, match="KNeighborsClassifier.fit does not take"):
-        model.fit(*noisy_region(50), sample_weight=np.ones(50))
 
 
 def test_groups_reach_a_search_inside():
@@ -170,3 +167,44 @@ def test_routing_through_a_pipeline_that_ends_in_the_ranker(scoring):
         assert -search.fit(X, X[:, 0]).best_score_ == pytest.approx(X[:, 0].mean())
         search.fit(X, X[:, 0], certainty=-X[:, 0])
     assert -search.best_score_ == pytest.approx(aurc(X[:, 0], X[:, 0]), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: VotingClassifier([("only", model), ("none", "drop")], voting="soft"),
+        lambda model: StackingClassifier([("only", model)], cv=2),
+        lambda model: RFE(model, n_features_to_select=2),
+    ],
+)
+def test_weights_reach_the_members_of_an_ensemble(wrap):
+    X, y = noisy_region(200)
+    expected = wrap(LogisticRegression()).fit(X, y, sample_weight=1 + 9 * y).predict_proba(X)
+    model = SelectiveClassifier(wrap(LogisticRegression()), score_model="baseline", cv=2)
+    np.testing.assert_allclose(model.fit(X, y, sample_weight=1 + 9 * y).predict_proba(X), expected)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda m: m, make_pipeline, lambda m: VotingClassifier([("m", m)])]
+)
+def test_weights_that_would_not_reach_the_model_are_refused_unless_equal(wrap):
+    X, y = noisy_region(300)
+    model = SelectiveClassifier(
+        wrap(KNeighborsClassifier()), score_model="baseline", random_state=0
+    )
+    with pytest.raises(ValueError, match="sample_weight would not reach the model"):
+        model.fit(X, y, sample_weight=1 + y)
+    rule = model.set_params(risk=0.4).fit(X, y).rule_
+    assert model.fit(X, y, sample_weight=np.ones(300)).rule_ == rule
+
+
+def test_a_weighted_search_with_two_metrics():
+    X, y = noisy_region(200)
+    weights, (training, test) = 1.0 + 9 * y, np.split(np.arange(200), 2)
+    model = SelectiveClassifier(frozen_logistic(), score_model="baseline")
+    scoring = {"area": neg_aurc_scorer, "accuracy": "accuracy"}
+    search = GridSearchCV(model, {}, scoring=scoring, refit="area", cv=[(training, test)])
+    best = search.fit(X, y, sample_weight=weights).best_estimator_
+    assert search.best_score_ == neg_aurc_scorer(
+        best, X[test], y[test], sample_weight=weights[test]
+    )

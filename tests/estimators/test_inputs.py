@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
@@ -18,12 +19,11 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
 
 from solver.estimators import SelectiveClassifier, UncertaintyRanker
-from solver.estimators._encoding import FeatureEncoder
 from tests.estimators.problems import Echo, frozen_logistic, noisy_region
 
 
-def assert_learns(estimator, X, y, gain=0.75):
-    model = SelectiveClassifier(estimator, coverage=0.6, cv=2, random_state=0).fit(X, y)
+def assert_learns(estimator, X, y, gain=0.75, **options):
+    model = SelectiveClassifier(estimator, coverage=0.6, cv=2, random_state=0, **options).fit(X, y)
     assert model.score_model_ == "auto"
     assert model.validation_aurc_ < gain * model.baseline_aurc_
     assert np.isfinite(model.uncertainty(X)).all()
@@ -157,8 +157,8 @@ def test_polars():
     frame = pl.DataFrame({"a": X[:, 0], "b": np.where(X[:, 1] > 0.5, "noisy", "clean")})
     frame = frame.with_columns(struct=pl.struct("a", "b"), array=pl.concat_arr("a", "a"))
     columns = make_column_transformer(("passthrough", ["a"]))
-    with pytest.warns(UserWarning, match=r"leaves out column 2 \('struct'\) of X"):
-        assert_learns(make_pipeline(columns, LogisticRegression()), frame, pl.Series(y))
+    pipeline = make_pipeline(columns, LogisticRegression())
+    assert_learns(pipeline, frame, pl.Series(y), extra_columns=["b", "array"])
 
 
 def documents(n_rows):
@@ -195,12 +195,11 @@ def test_sparse(form, padding):
     assert_learns(LogisticRegression(), form(sparse.hstack([noise, sparse.csr_array(X)])), y)
 
 
-def test_linear_keeps_wide_sparse_input_sparse():
+def test_linear_reads_wide_sparse_input():
     rng = np.random.default_rng(0)
     losses = rng.random(300) < 0.3
     noise = sparse.random_array((300, 5000), density=2e-4, rng=0)
     X = sparse.hstack([sparse.csr_array(losses[:, None]), noise])
-    assert sparse.issparse(FeatureEncoder(X).transform(X))
     uncertainty = UncertaintyRanker("linear", alpha=0.1).fit(X, losses).predict(X)
     assert uncertainty[losses].min() > uncertainty[~losses].max()
 
@@ -211,7 +210,7 @@ def test_a_model_of_the_users_own():
             return np.where(X[:, 0] > 0, "yes", "no")
 
     X, y = noisy_region(700)
-    assert_learns(FrozenEstimator(Rule()), X, np.array(["no", "yes"])[y])
+    assert_learns(FrozenEstimator(Rule()), X, np.array(["no", "yes"])[y], extra_columns=[1])
 
 
 def test_a_prediction_that_is_no_class():
@@ -228,24 +227,6 @@ def test_a_precomputed_kernel_must_be_frozen():
         SelectiveClassifier(SVC(kernel="precomputed")).fit(np.eye(10), [0, 1] * 5)
 
 
-def test_the_encoding_of_a_row_does_not_depend_on_its_batch():
-    frame, _ = messy_frame(200)
-    frame["code"] = pd.Categorical([1, 2, None, 3] * 50)
-    encoder = FeatureEncoder(frame)
-    whole = encoder.transform(frame).toarray()
-    assert np.isfinite(whole).all()
-    for row in range(12):
-        np.testing.assert_array_equal(encoder.transform(frame.iloc[[row]]).toarray()[0], whole[row])
-
-
-def test_encoding_of_mixed_lists_and_extreme_values():
-    encoder = FeatureEncoder([[1.0, "a"], [3.0, "b"], [None, "a"]])
-    encoded = encoder.transform([[3, "b"], [np.inf, "new"], [1e300, "a"]])
-    assert encoded.tolist() == [[1, 0, 0, 1], [0, 1, 0, 0], [1e6, 0, 1, 0]]
-    with pytest.raises(TypeError, match="'3' at row 0, in a column that held numbers"):
-        encoder.transform([["3", "b"]])
-
-
 @pytest.mark.filterwarnings("ignore:The uncertainty score leaves out column 0")
 def test_one_list_of_tokens_is_not_taken_for_a_table():
     texts, y = documents(300)
@@ -254,3 +235,49 @@ def test_one_list_of_tokens_is_not_taken_for_a_table():
     model = SelectiveClassifier(pipeline, cv=2, random_state=0).fit(tokens, y)
     assert model.score_model_ == "auto"
     np.testing.assert_allclose(model.uncertainty(tokens[:1]), model.uncertainty(tokens)[:1])
+
+
+def test_the_score_of_a_messy_row_does_not_depend_on_its_batch():
+    frame, y = messy_frame(200)
+    frame["code"] = pd.Categorical([1, 2, None, 3] * 50)
+    ranker = UncertaintyRanker("linear", alpha=0.01).fit(frame, y)
+    alone = [ranker.predict(frame.iloc[[row]])[0] for row in range(12)]
+    np.testing.assert_allclose(alone, ranker.predict(frame)[:12], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("recode", "words"),
+    [
+        (lambda y: y + 1, "counted from another start"),
+        (lambda y: np.where(np.arange(200) == 7, -100, y), "-100, a missing label, at row 7"),
+        (lambda y: 10 * y + 10, "matches no class"),
+        (
+            lambda y: pa.array([None, *map(str, y[1:])]).dictionary_encode(),
+            "missing label at row 0",
+        ),
+    ],
+)
+def test_labels_that_a_frozen_model_would_misread_are_refused(recode, words):
+    X, y = noisy_region(200)
+    model = SelectiveClassifier(frozen_logistic(), score_model="baseline").fit(X, y)
+    for call in (model.fit, model.calibrate):
+        with pytest.raises(ValueError, match=words):
+            call(X, recode(y))
+
+
+@pytest.mark.parametrize("kind", [np.float32, str, bool])
+def test_labels_in_another_type_than_the_models_are_the_same_labels(kind):
+    X, y = noisy_region(200)
+    model = SelectiveClassifier(frozen_logistic(), score_model="baseline", loss=np.not_equal)
+    assert model.fit(X, y.astype(kind)).classes_.tolist() == [0, 1]
+    np.testing.assert_array_equal(model.losses(X, y.astype(kind)), model.predict(X) != y)
+
+
+def test_a_model_for_some_of_the_classes_errs_on_the_others():
+    y = np.arange(770) % 77
+    X = np.where(y[:, None] < 35, np.eye(35)[y % 35], 0) + np.random.default_rng(0).random((770, 35))/9
+    X /= X.sum(axis=1, keepdims=True)
+    model = SelectiveClassifier(FrozenEstimator(Echo(35)), score_model="baseline", risk=0.05)
+    accepted = model.fit(X, y).accept(X)
+    assert accepted[y < 35].all()
+    assert accepted[y >= 35].mean() < 0.05

@@ -81,3 +81,18 @@ def test_clones_learn_every_class_from_the_models_rows_and_judge_others(cv, monk
         assert not seen & asked
         assert seen | asked <= own
         assert set(y[[int(row) for row in seen]]) == {0, 1, 2}
+
+
+def test_a_label_that_the_certified_default_accepts_has_not_shaped_its_score():
+    X, y = noisy_region(1000)
+    model = SelectiveClassifier(frozen_logistic(), risk=0.1, random_state=0).fit(X, y)
+    scores, n_tested = model.uncertainty(X), model.rule_.certificate.n_rows
+    assert model.score_model_ == "auto"
+    assert 300 < n_tested <= 700
+    counts, shaped = [], []
+    for row in np.argsort(scores)[:100:10]:
+        model.fit(X, y ^ (np.arange(1000) == row))
+        shaped.append((model.uncertainty(X) != scores).any())
+        counts.append(model.rule_.certificate.n_rows)
+    assert 0 < sum(shaped) < 7  # The random share is 30 %.
+    assert set(np.array(counts)[~np.array(shaped)]) == {n_tested}

@@ -54,9 +54,10 @@ def test_auto_ranks_by_cost():
         ([[0, 3], [3, 0]], None, {"loss_values": [0, 3]}),
         # The sample shows only the small cost, but the large one can occur.
         ([[0, 4], [1, 0]], None, {"max_loss": 4}),
+        (np.not_equal, None, {}),
         (
             lambda truth, predicted: (truth != predicted) * (1 + 3 * predicted),
-            None,
+            4,
             {"max_loss": 4},
         ),
         (np.not_equal, 2, {"max_loss": 2}),
@@ -127,8 +128,8 @@ def test_certified_regression(parameters):
 
 def test_a_regressor_certifies_only_with_a_true_bound():
     X, y = uneven_noise(200)
-    with pytest.raises(ValueError, match="confidence needs max_loss"):
-        regressor(risk=0.1, confidence=0.9).fit(X, y)
+    with pytest.raises(ValueError, match=r"needs max_loss.*confidence=None"):
+        regressor(risk=0.1).fit(X, y)
     with pytest.raises(ValueError, match="max_loss"):
         regressor(score_model="baseline", risk=0.1, confidence=0.9, max_loss=0.2).fit(X, y)
 
@@ -148,3 +149,12 @@ def test_one_loss_above_the_bound_is_refused_wherever_its_row_falls(seed):
     model = regressor(score_model="linear", alpha=1, risk=5, confidence=0.9, max_loss=10)
     with pytest.raises(ValueError, match="max_loss"):
         model.set_params(random_state=seed).fit(X, y)
+
+
+def test_a_callable_loss_is_not_bounded_by_the_classes_that_were_seen():
+    X, y = echo_rows(np.linspace(0, 0.4, 200), np.arange(200) > 180)
+    model = classifier(lambda truth, predicted: abs(truth - predicted), risk=0.2)
+    with pytest.raises(ValueError, match=r"needs max_loss.*confidence=None"):
+        model.fit(X, y)
+    assert model.set_params(max_loss=2).fit(X, y).rule_.certificate.max_loss == 2
+    assert model.set_params(max_loss=None, confidence=None).fit(X, y).accept(X).all()

@@ -4,9 +4,11 @@ import tracemalloc
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.datasets import make_blobs
 from sklearn.ensemble import StackingClassifier
 from sklearn.feature_selection import RFE
@@ -18,9 +20,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
-from solver.estimators import SelectiveClassifier, SelectiveRegressor, _tasks
-from solver.estimators._tasks import Classification
-from tests.estimators.problems import Echo, noisy_region
+from solver.estimators import SelectiveClassifier, SelectiveRegressor, UncertaintyRanker
+from tests.estimators.problems import Echo, echo_rows, noisy_region
 from tests.estimators.test_baseline import baseline
 
 
@@ -116,7 +117,7 @@ def test_xgboost_and_a_class_with_one_row(wrap):
     for seed in range(4):
         booster = wrap(xgboost.XGBClassifier(n_estimators=3, n_jobs=1))
         model = SelectiveClassifier(booster, score_model="linear", alpha=0.1, cv=2, coverage=0.5)
-        model.set_params(calibration_size=0.5, random_state=seed).fit(X, y)
+        model.set_params(calibration_size=0.5, random_state=seed).fit(X, y, sample_weight=1 + np.arange(120) / 1000)
         assert_array_equal(model.predict_proba(X).argmax(axis=1), model.predict(X))
         assert (model.predict(X) == y).mean() > 0.7
 
@@ -131,14 +132,6 @@ def test_a_native_booster_returns_probabilities(objective):
     for model in (booster, FrozenEstimator(booster)):
         with pytest.raises((TypeError, ValueError), match="predict returns probabilities"):
             SelectiveClassifier(model).fit(X, y)
-
-
-def test_weights_follow_the_row_that_stands_in_for_a_class():
-    X, y = noisy_region(60)
-    task = Classification("zero_one", np.arange(3), None)
-    model = task.fit(xgboost.XGBClassifier(n_jobs=1), X, 2 * y, sample_weight=1.0 + 99 * y)
-    assert model.classes_.tolist() == [0, 1, 2]
-    assert (model.predict(X)[y == 1] == 2).all()
 
 
 @pytest.mark.parametrize("needs_bfloat16", [False, True])
@@ -177,14 +170,6 @@ def test_accept_needs_less_memory_than_its_input(score_model):
     assert_allclose(fitted.uncertainty(X)[-9:], fitted.uncertainty(X[-9:]))
 
 
-def test_an_error_in_a_later_block_names_its_row():
-    X = np.tile([0.9, 0.1], (9000, 1))
-    fitted = baseline(Echo(), X[:9], np.arange(9) % 2)
-    X[8765, 1] = np.nan
-    with pytest.raises(ValueError, match="at row 8765"):
-        fitted.accept(X)
-
-
 def distance(truth, predicted):
     return np.abs(truth - predicted)
 
@@ -197,9 +182,76 @@ def test_a_callable_loss_on_many_classes_is_not_tabulated():
     assert_allclose(model.uncertainty(X), expected)
 
 
-def test_without_a_table_the_losses_and_the_opinions_are_still_known(monkeypatch):
-    monkeypatch.setattr(_tasks, "_MAX_TABULATED_CLASSES", 0)
-    task = Classification(distance, np.arange(1000), None)
-    assert_array_equal(task.possible_losses(task.classes), np.arange(1000))
-    opinion = task.judge(np.array([[0, 0, 3, np.nan], [5, 5, 5, 5]]), np.array([9, 5]))
-    assert_allclose(opinion, [[np.sqrt(8), np.sqrt(8) - 1], [0, 0]])
+def test_auto_learns_under_a_callable_loss_on_many_classes():
+    X, y = noisy_region(600)
+
+    class Many(Echo):
+        def predict_proba(self, X):
+            return np.eye(300)[299 * (X[:, 0] > 0)]
+
+    model = SelectiveClassifier(FrozenEstimator(Many(300)), loss=distance, extra_columns="all")
+    model.set_params(random_state=0).fit(X, 299 * y)
+    assert model.validation_aurc_ < 0.5 * model.baseline_aurc_
+
+
+def test_a_stack_with_its_default_final_estimator():
+    X, y = blobs()
+    stack = StackingClassifier([("logistic", LogisticRegression())], cv=2)
+    model = SelectiveClassifier(stack, score_model="baseline", cv=2).fit(X, y)
+    assert_allclose(model.uncertainty(X), 1 - stack.fit(X, y).predict_proba(X).max(axis=1))
+
+
+class Margin:
+    classes_ = np.arange(2)
+
+    def predict(self, X):
+        return (X[:, 1] > 0.5).astype(int)
+
+    def decision_function(self, X):
+        return X[:, 1] - 0.5
+
+
+class Blank(Margin):
+    def predict(self, X):
+        return np.where(np.isnan(X[:, 1]), None, super().predict(X))
+
+
+class Value:
+    def predict(self, X):
+        return X[:, 1]
+
+
+@pytest.mark.parametrize("model", [Echo(), Margin(), Blank(), Value()], ids=type)
+@pytest.mark.parametrize(
+    "options", [{}, {"risk": 0.5, "max_loss": 1}, {"cost": 2, "score_model": "linear"}], ids=str
+)
+def test_a_row_that_the_model_answers_with_nan_is_rejected_alone(model, options):
+    X, y = echo_rows(np.linspace(0, 0.4, 200), np.arange(200) % 10 == 0)
+    X[[7, 150], 1] = np.nan
+    kind = SelectiveRegressor if isinstance(model, Value) else SelectiveClassifier
+    fitted = kind(FrozenEstimator(model), **{"score_model": "baseline", "alpha": 1} | options)
+    assert np.flatnonzero(~fitted.fit(X, y).accept(X)).tolist() == [7, 150]
+    with pytest.raises(ValueError, match="for every row"):
+        fitted.fit(X * np.nan, y)
+
+
+def test_one_long_label_pads_no_other_row():
+    X, y = noisy_region(5000)
+    labels = ["a" * 20_000, *np.array(["no", "yes"])[y[1:]].tolist()]
+    model = SelectiveClassifier(LogisticRegression(), score_model="baseline", coverage=0.5)
+    assert peak_bytes(lambda: model.fit(X, labels).predict(X)) < 2e7
+
+
+def test_many_categories_stay_sparse():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(30, size=(4000, 100))).astype("category")
+    ranker = UncertaintyRanker("linear", alpha=10).fit(X[:300], X[0][:300] == 1)
+    assert peak_bytes(ranker.fit, X, X[0] == 1) < 4000 * 3000 * 8 / 2
+
+
+def test_hashed_text_with_many_labels_takes_memory_for_its_entries():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((2000, 2**18), density=10 / 2**18, format="csr", rng=rng)
+    log = X, rng.random(2000) < 0.2, np.arange(2000) % 300
+    ranker = UncertaintyRanker("linear", alpha=0.1)
+    assert peak_bytes(lambda: ranker.fit(*log).predict(X, log[2])) < 1e8

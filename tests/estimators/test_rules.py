@@ -5,6 +5,7 @@ import pytest
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsClassifier
 
 from solver.estimators import FallbackWarning, SelectiveClassifier, SelectiveRegressor
 from solver.selective import Rule, UnmetTargetWarning, rule_for_cost, rule_for_risk
@@ -19,9 +20,7 @@ def test_the_five_line_job():
     X, y = noisy_region(10_000, seed=100)
     n_broken = 0
     for seed in range(5):
-        model = SelectiveClassifier(
-            frozen_logistic(), risk=0.05, confidence=0.95, random_state=seed
-        )
+        model = SelectiveClassifier(frozen_logistic(), risk=0.05, random_state=seed)
         accepted = model.fit(*noisy_region(4000, seed)).accept(X)
         assert accepted.dtype == bool
         assert accepted.mean() > 0.65
@@ -38,7 +37,7 @@ def test_guarantee_holds_for_a_score_that_overfits():
     """Errors are independent of X at 11 %, so any certificate at 10 % is false."""
     rng, certified = np.random.default_rng(0), 0
     model = SelectiveClassifier(
-        FrozenEstimator(Echo()), score_model="linear", alpha=0.01, risk=0.1, confidence=0.95
+        FrozenEstimator(Echo()), score_model="linear", alpha=0.01, risk=0.1, extra_columns="all"
     )
     with pytest.warns(UnmetTargetWarning):  # noqa: PT031
         for seed in range(40):
@@ -58,12 +57,12 @@ def test_equal_scores_with_many_errors_certify_nothing():
 
 def test_an_early_error_does_not_end_the_search():
     X, y = echo_rows(np.arange(10) / 100, [1] + [0] * 9)
-    assert echo(risk=0.1).fit(X, y).accept(X).all()
+    assert echo(risk=0.1, confidence=None).fit(X, y).accept(X).all()
 
 
 def test_the_rule_takes_a_little_of_the_first_error():
     X, y = echo_rows(np.arange(6) / 100, [0, 0, 1, 1, 1, 1])
-    model = echo(risk=0.05).fit(X, y)
+    model = echo(risk=0.05, confidence=None).fit(X, y)
     probabilities = model.rule_.acceptance_probability(model.uncertainty(X))
     np.testing.assert_allclose(probabilities, [1, 1, 0.1 / 0.95, 0, 0, 0])
 
@@ -136,8 +135,10 @@ def test_a_failed_fit_keeps_the_last_one(fitted):
 @pytest.mark.parametrize(
     ("parameters", "error", "words"),
     [
-        ({"risk": 0.1, "coverage": 0.5}, ValueError, "only one of.*risk and coverage"),
-        ({"confidence": 0.9}, ValueError, "confidence needs a target risk"),
+        ({"risk": 0.1, "coverage": 0.5}, ValueError, "one of.*risk and coverage"),
+        ({"risk": 2}, ValueError, "risk=2 sets no limit"),
+        ({"extra_columns": ["age"]}, ValueError, "extra_columns has 'age'"),
+        ({"extra_columns": "age"}, TypeError, "extra_columns must be"),
         ({"risk": 0.1, "confidence": 95}, ValueError, "confidence must be less than 1"),
         ({"risk": "2%"}, TypeError, "risk"),
         ({"coverage": 1.5}, ValueError, "coverage"),
@@ -157,3 +158,33 @@ def test_bad_parameters_fail_before_fitting(parameters, error, words, monkeypatc
     monkeypatch.setattr(Spy, "fit", None)
     with pytest.raises(error, match=words):
         SelectiveClassifier(**{"estimator": Spy(), **parameters}).fit(*noisy_region(50))
+
+
+@pytest.mark.parametrize("score_model", ["baseline", "linear", "auto"])
+def test_the_order_of_the_rows_changes_nothing(score_model):
+    X, y = noisy_region(800)
+    model = SelectiveClassifier(frozen_logistic(), score_model=score_model, risk=0.2, alpha=0.1)
+    rule, scores = model.set_params(random_state=0).fit(X, y).rule_, model.uncertainty(X)
+    assert rule.certificate.confidence == 0.95
+    order = np.argsort(model.losses(X, y))
+    assert model.fit(X[order], y[order]).rule_ == rule
+    np.testing.assert_array_equal(model.uncertainty(X), scores)
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_rows_that_were_logged_five_times_count_once(has_ids):
+    rng = np.random.default_rng(0)
+    X, y = echo_rows(np.round(rng.uniform(0, 0.2, 600), 1), rng.random(600) < 0.1)
+    X, y = np.c_[X, rng.normal(size=600)].repeat(5, axis=0), y.repeat(5)
+    model = echo(risk=0.15).fit(np.c_[X, np.arange(3000)] if has_ids else X, y)
+    assert model.rule_.certificate.n_rows == 600
+
+
+@pytest.mark.parametrize("most_copies", [2, 8])
+def test_a_model_that_memorizes_retries_certifies_nothing(most_copies):
+    rng = np.random.default_rng(0)
+    rows = np.arange(400).repeat(rng.integers(2, most_copies + 1, 400))
+    X, y = rng.normal(size=(400, 3))[rows], rng.integers(2, size=400)[rows]
+    model = SelectiveClassifier(KNeighborsClassifier(1), score_model="baseline", risk=0.3)
+    with pytest.warns(UnmetTargetWarning):
+        assert not model.set_params(random_state=0).fit(X, y).accept(X).any()

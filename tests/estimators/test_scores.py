@@ -16,11 +16,8 @@ from solver.estimators import (
     SelectiveClassifier,
     SelectiveRegressor,
     UncertaintyRanker,
-    _rows,
     neg_aurc_scorer,
 )
-from solver.estimators import _choosing as _choosing_score
-from solver.estimators._forest import grow_forest
 from solver.selective import aurc
 from tests.estimators.problems import Echo, echo_rows, frozen_logistic, noisy_region, uneven_noise
 
@@ -120,39 +117,18 @@ def test_units_and_offsets_do_not_matter(score_model, unit):
     assert -ranker.score(X_test + 1.7e9, losses) < 1.15 * best
 
 
-def test_a_rows_score_does_not_depend_on_its_batch(monkeypatch):
-    X, y = noisy_region(400)
-    model = SelectiveClassifier(frozen_logistic(), random_state=0).fit(X, y)
-    whole = model.uncertainty(X)
-    monkeypatch.setattr(_rows, "_CHUNK_ROWS", 150)
-    np.testing.assert_allclose(model.uncertainty(X), whole, atol=1e-12)
-    np.testing.assert_allclose(model.uncertainty(X[5:6]), whole[5:6], atol=1e-12)
-
-
-def test_auto_learns_from_a_sample_of_many_rows(monkeypatch):
-    monkeypatch.setattr(_choosing_score, "_MAX_ROWS_FOR_AUTO", 600)
-    assert ratio_to_baseline(frozen_logistic(), noisy_region(2000), noisy_region(2000, 1))[1] < 0.5
-
-
-def test_forest_answers_for_its_own_rows_have_not_seen_them():
-    rng = np.random.default_rng(0)
-    X, labels = rng.normal(size=(300, 4)), rng.integers(2, size=300)
-    forest, unseen = grow_forest(X, labels, rng)
-    left_out, answers = ~np.isnan(unseen), forest.answers(X)
-    assert (3 * left_out.sum(axis=1) == len(forest.trees)).all()
-    np.testing.assert_array_equal(answers[left_out], unseen[left_out])
-    right = answers == labels[:, None]
-    assert right[~left_out].all()
-    assert right[left_out].mean() == pytest.approx(0.5, abs=0.05)
-
-
-def test_leaves_of_equal_rows_sample_their_labels(monkeypatch):
-    monkeypatch.undo()  # All the trees.
-    labels = (np.arange(200) < 60).astype(int)
-    forest, _ = grow_forest(np.zeros((200, 1)), labels, np.random.default_rng(0))
-    assert forest.answers(np.zeros((1, 1))).mean() == pytest.approx(0.3, abs=0.12)
+@pytest.mark.parametrize("target", [{}, {"risk": 0.2, "calibration_size": 0.5}])
+def test_a_rows_score_does_not_depend_on_its_batch(target):
+    model = SelectiveClassifier(frozen_logistic(), random_state=0, **target)
+    X, _ = noisy_region(9000, seed=1)
+    whole = model.fit(*noisy_region(400)).uncertainty(X)
+    assert model.score_model_ == "auto"
+    for rows in (slice(5, 6), slice(8900, None)):
+        np.testing.assert_allclose(model.uncertainty(X[rows]), whole[rows], atol=1e-12)
 
 
 def test_many_classes_in_few_rows_draw_no_warning_from_the_trees():
-    forest, _ = grow_forest(np.eye(60), np.arange(60), np.random.default_rng(0))
-    assert (forest.answers(np.eye(60)) == np.arange(60)[:, None]).any(axis=1).all()
+    y = np.where(np.arange(60) % 2, np.arange(60), 0)
+    X = np.eye(60)[np.zeros(60, dtype=int)]
+    model = SelectiveClassifier(FrozenEstimator(Echo(60)), random_state=0).fit(X, y)
+    assert model.baseline_aurc_ == pytest.approx(0.5, abs=0.05)

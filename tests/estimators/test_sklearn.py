@@ -94,8 +94,8 @@ def test_routing_hands_predictions_to_a_ranker_in_a_search():
 
 @pytest.mark.parametrize("score_model", ["auto", "baseline", "linear", "quadratic"])
 def test_pickle_and_joblib_keep_every_answer(score_model, tmp_path):
-    model = SelectiveClassifier(frozen_logistic(), score_model=score_model, risk=0.1, alpha=0.01)
-    model.set_params(random_state=0).fit(*noisy_region(600))
+    model = SelectiveClassifier(frozen_logistic(), score_model=score_model, alpha=0.01)
+    model.set_params(random_state=0, risk=0.2).fit(*noisy_region(600))
     X, _ = noisy_region(200, seed=1)
     joblib.dump(model, tmp_path / "model")
     for copy in (pickle.loads(pickle.dumps(model)), joblib.load(tmp_path / "model", mmap_mode="r")):
@@ -106,7 +106,7 @@ def test_pickle_and_joblib_keep_every_answer(score_model, tmp_path):
 
 def test_seed_decides_the_fit_whatever_the_number_of_jobs():
     X, y = noisy_region(500)
-    model = SelectiveClassifier(LogisticRegression(), risk=0.1, cv=2, random_state=3)
+    model = SelectiveClassifier(LogisticRegression(), coverage=0.5, cv=2, random_state=3)
     serial = clone(model).fit(X, y)
     with joblib.parallel_config(backend="threading"):
         parallel = clone(model).set_params(n_jobs=2).fit(X, y)

@@ -100,27 +100,12 @@ def test_auto_builds_on_a_logged_confidence(scale):
 def test_certainty_is_checked():
     confidence, wrong = confident_log(500, seed=0)
     X, ranker = np.zeros((500, 1)), UncertaintyRanker("baseline")
-    with pytest.warns(UserWarning, match="sign of certainty looks reversed"):
+    with pytest.raises(ValueError, match="certainty looks reversed"):
         ranker.fit(X, wrong, certainty=1 - confidence)
     with pytest.raises(ValueError, match="certainty is needed"):
-        ranker.predict(X)
+        ranker.fit(X, wrong, certainty=confidence).predict(X)
     with pytest.raises(ValueError, match="certainty must be None"):
         ranker.fit(X, wrong).predict(X, certainty=confidence)
-
-
-def test_a_good_baseline_is_certified_on_all_rows():
-    confidence, wrong = confident_log(2000, seed=0)
-    X, y = echo_rows((1 - confidence) / 2, wrong)
-    model = SelectiveClassifier(FrozenEstimator(Echo()), risk=0.02, confidence=0.95, random_state=0)
-    certificate = model.fit(X, y).rule_.certificate
-    assert (model.score_model_, certificate.n_rows, certificate.confidence) == (
-        "baseline",
-        2000,
-        0.95,
-    )
-    assert certificate.level < 0.05
-    alone = rule_for_risk(X[:, 1], wrong, 0.02, confidence=0.95).accept(X[:, 1])
-    assert alone.mean() - 0.02 < model.accept(X).mean() <= alone.mean()
 
 
 def test_few_labels_all_go_to_the_baseline():
@@ -131,7 +116,7 @@ def test_few_labels_all_go_to_the_baseline():
     assert model.rule_.certificate.level == pytest.approx(0.05)
 
 
-def test_a_model_that_refuses_the_rehearsals_fewer_rows_is_still_fitted():
+def test_a_model_that_refuses_the_validations_fewer_rows_is_still_fitted():
     X, y = noisy_region(100)
     model = SelectiveClassifier(KNeighborsClassifier(70), score_model="linear", random_state=0)
     assert model.fit(X, y).score_model_ == "linear"
@@ -147,3 +132,12 @@ def test_a_score_that_overfits_is_not_reported_as_a_gain(score_model):
     ranker = UncertaintyRanker(score_model, alpha=1e-3, random_state=0).fit(X, losses)
     assert -ranker.score(X, losses) < 0.3
     assert ranker.validation_aurc_ == pytest.approx(0.5, abs=0.1)
+
+
+def test_trees_that_add_nothing_cost_little_coverage():
+    confidence, wrong = confident_log(2000, seed=0)
+    X, y = echo_rows((1 - confidence) / 2, wrong)
+    model = SelectiveClassifier(FrozenEstimator(Echo()), risk=0.02, random_state=0).fit(X, y)
+    assert model.rule_.certificate.level == pytest.approx(0.05)
+    alone = rule_for_risk(X[:, 1], wrong, 0.02).accept(X[:, 1])
+    assert model.accept(X).mean() > alone.mean() - 0.03
