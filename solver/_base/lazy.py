@@ -96,20 +96,23 @@ def is_table(collection: Any) -> bool:
     return hasattr(type(collection), "divisions") and getattr(collection, "ndim", 0) > 0
 
 
-def _reorderings(graph: Any, collection: Any) -> set[tuple[str, int]]:
-    """The steps whose order of rows depends on the partitions, each with its number of those.
+def _reorderings(graph: Any, collection: Any) -> set[tuple[str, Any]]:
+    """The steps whose order of rows depends on the partitions, each with how it cuts the rows.
 
-    Two copies of a repeatable step give the same order if they cut the rows alike.
+    Two copies of a repeatable step give the same order if they cut alike.
     """
     steps = defaultdict(list)
     for name, task in _tasks(graph):
         steps[name].append(task)
-    found, reads = set(), set()
+    found: set[tuple[str, Any]] = set()
+    reads = set()
     for name, tasks in steps.items():
         if shuffle := _SHUFFLE.search(name):
             found.add((shuffle[0], len(tasks)))
         elif name.startswith("blockwisemerge") and _has_one_left_partition(tasks):
             found.add(("merge", len(tasks)))
+        elif name.startswith("set_partitions_pre") and hasattr(cuts := tasks[0].args[1], "iloc"):
+            found.add(("sort", repr(cuts.to_numpy().tolist())))  # Each copy estimates its own.
         elif _FUSED_FILES.search(name):
             reads.add(("files", len(tasks)))
     # A groupby into one partition lists the groups as it meets them in each read.
