@@ -175,18 +175,18 @@ def _partial_losses(values: Any, n_rows: int) -> Floats:
 
 
 def _refuse_sorted(schema: Schema, log: Log, inputs: dict[str, Any], errors: Floats | None) -> None:
-    """An honest model may always predict its first class, but it is then as right as it claims."""
+    """An honest model may always predict its first class, but it is then mostly right."""
     name, width = schema.inputs[0].name, schema.inputs[0].width
     if schema.classes is None or (schema.falling_share < 1 and width > 2):
         return
     if len(sorted_steps(as_outputs(inputs[name], name))) < TELLING_COUNT:
         return
-    claimed = np.mean(1 / (1 + np.exp(-log.doubt)))
-    if (
-        width > 2
-        if errors is None
-        else errors.mean() - claimed > _OVERCONFIDENCE + len(log) ** -0.5
-    ):
+    if errors is None:
+        is_sure = width > 2
+    else:
+        claimed = np.mean(1 / (1 + np.exp(-log.doubt)))
+        is_sure = errors.mean() > min(claimed + _OVERCONFIDENCE + len(log) ** -0.5, 0.5)
+    if is_sure:
         raise sorted_error(name)
 
 
