@@ -1,0 +1,253 @@
+"""A user's cvxpy model as the regularizer: its minimum with cutting planes, and the proof of it.
+
+cvxpy translates the model once, to
+
+    minimize x'Px / 2 + c'x + offset    subject to    b - Ax in K,
+
+where K is a product of cones and x holds theta among other variables. Each step only adds its
+planes and its proximal term to these matrices.
+
+No status or gap of a back end is believed. Its point counts if it is feasible, which is checked
+here. Its multipliers z lie in the dual cone, so `z'(Ax - b) <= 0` wherever x is feasible, and the
+bound is the least value of the objective plus that term, which is computed here too.
+"""
+
+import copy
+import math
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from solver._base.arrays import Floats
+from solver._optimize.user_model import BackEnd, Outcome, UserModel
+
+# These come with cvxpy, and their answers have a documented form, which the checks rely on.
+BACK_ENDS = ["CLARABEL", "OSQP", "SCS"]
+# In the scaled program, a point must meet the constraints to this accuracy, and multipliers must
+# leave no larger slope where nothing curves.
+_FEASIBLE, _STATIONARY = 1e-7, 1e-7
+# The bound allows for a minimizer this many times farther out than the back end's point. A longer
+# reach makes it safer, and closes the gap later.
+_REACH = 10.0
+# If that move is worth a larger share of the objective, the point may be on its way to infinity.
+_MOST_CHARGE = 1e-5
+# Multipliers price a violation to first order. Constraints with no interior give twice as much.
+_MARKUP = 4.0
+# The back end sees no constraint that forces a larger number than this.
+_FARTHEST = 1e3
+# A point this many times larger than all of the model's constants is taken to be running away.
+_RUNAWAY = 1e6
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A back end's point `x` and multipliers `z` in the scaled program, and the planes' weights.
+
+    `excess` is what the point may have gained by its tiny violations of the constraints.
+    """
+
+    x: Floats
+    z: Floats
+    weights: Floats
+    excess: float
+    is_feasible: bool
+    outcome: Outcome
+    raw: Any
+
+    @property
+    def exists(self) -> bool:
+        has_values = self.outcome.status in ("optimal", "optimal_inaccurate", "user_limit")
+        return has_values and math.isfinite(self.excess + self.weights.sum())
+
+
+class ConeProgram:
+    """The model plus `ridge @ theta**2 / 2`, scaled so that its variables and value are near 1.
+
+    `scale` is the size of the risk, and `curvatures` that of its second derivative in each weight.
+    """
+
+    def __init__(
+        self, model: UserModel, back_end: BackEnd, ridge: Floats, curvatures: Floats, scale: float
+    ) -> None:
+        import cvxpy as cp
+
+        self.model, self.back_end, self.ridge, self.scale = model, back_end, ridge, scale
+        # A weight that the risk ignores is sized by the constraints, of which we know nothing.
+        self.units = units = np.sqrt(scale / (ridge + np.where(curvatures > 0, curvatures, scale)))
+        # cvxpy replaces variables that have attributes, so only a plain copy can be found again.
+        twin = cp.Variable(len(units))
+        constraints = [twin == model.theta, *model.constraints]
+        self._problem = cp.Problem(cp.Minimize(model.regularizer), constraints)
+        self._data, self._chain, self._inverse = back_end.translate(self._problem)
+        first = self._data["param_prob"].var_id_to_col[twin.id]
+        self._theta = np.arange(first, first + len(units))
+        self._dims = dims = self._data["dims"]
+        self._n_linear = dims.zero + dims.nonneg
+
+        P, c, A, b = _matrices(self._data)
+        b[dims.zero : self._n_linear] = np.minimum(b[dims.zero : self._n_linear], 1e300)
+        offset = float(self._inverse[-1]["offset"])
+        if not all(np.isfinite(values).all() for values in (P.data, c, A.data, b, offset)):
+            raise ValueError("The constraints or the regularizer hold NaN or infinity")
+        self._row_units, self._column_units = _equilibrate(A, b, dims, self._theta, units)
+        columns = sparse.diags_array(self._column_units)
+        self._A = sparse.coo_array(sparse.diags_array(1 / self._row_units) @ A @ columns)
+        self._b, self._c = b / self._row_units, c * self._column_units / scale
+        self._offset, self._ridge = offset / scale, np.zeros(len(c))
+        self._ridge[self._theta] = ridge * units**2 / scale
+        self._P = sparse.coo_array(columns @ P @ columns / scale + sparse.diags_array(self._ridge))
+        self._sizes = abs(self._A)
+        # Constraints may force a point so far out that a back end would call them infeasible.
+        forced = np.append(abs(self._b[: dims.zero]), -self._b[dims.zero : self._n_linear])
+        self._zoom = max(1.0, float(forced.max()) / _FARTHEST)
+
+    def solve(
+        self, slopes: Floats, intercepts: Floats, metric: Any = None, centre: Floats | None = None
+    ) -> Answer:
+        """Minimize the model plus the highest plane, plus `|theta - centre|^2 / 2` in `metric`."""
+        n_planes, size, split = len(intercepts), len(self._c), self._n_linear
+        # One more variable is the height of the highest plane.
+        shape = (size + 1, size + 1)
+        P, c, A = self._P, np.append(self._c, 1.0), self._A
+        P_parts, rows = [(P.data, P.row, P.col)], A.row + n_planes * (A.row >= split)
+        if metric is not None and centre is not None:
+            H, units = sparse.coo_array(metric), self.units
+            values = H.data * units[H.row] * units[H.col] / self.scale
+            P_parts.append((values, self._theta[H.row], self._theta[H.col]))
+            c[self._theta] -= (metric @ centre) * units / self.scale
+        planes = sparse.coo_array(np.c_[slopes * self.units / self.scale, -np.ones(n_planes)])
+        columns = np.append(self._theta, size)[planes.col]
+        A_parts = [(A.data, rows, A.col), (planes.data, planes.row + split, columns)]
+        b = np.insert(self._b, split, -intercepts / self.scale) / self._zoom
+        dims = copy.copy(self._dims)
+        dims.nonneg += n_planes
+        P, A = _assemble(P_parts, shape), _assemble(A_parts, (len(b), size + 1))
+        data = self._data | {"dims": dims, "P": P * self._zoom}
+        if "q" in data:
+            data |= {"q": c, "A": A[: dims.zero], "b": b[: dims.zero]}
+            data |= {"F": A[dims.zero :], "G": b[dims.zero :]}
+        else:
+            data |= {"c": c, "A": A, "b": b}
+        return self._answer(self.back_end.solve(self._problem, self._chain, data), n_planes)
+
+    def _answer(self, raw: Any, n_planes: int) -> Answer:
+        fields, zero, split = _fields(raw), self._dims.zero, self._n_linear
+        own = np.r_[:split, split + n_planes : len(self._b) + n_planes]
+        x = np.array(fields["x"], float)[:-1] * self._zoom
+        z = np.array(fields[_dual_key(fields)], float)
+        z[zero : split + n_planes] = np.maximum(z[zero : split + n_planes], 0.0)
+        slack = self._b - self._A @ x
+        violation = abs(slack)
+        violation[zero:split] = -slack[zero:split]
+        if split < len(slack):  # The back end's own slack lies in the cones.
+            violation[split:] = abs(slack - np.array(fields["s"])[own] * self._zoom)[split:]
+        is_feasible = bool((violation <= _FEASIBLE * (1 + self._sizes @ abs(x))).all())
+        excess = _MARKUP * float(abs(z[own]) @ np.maximum(violation, 0.0)) * self.scale
+        weights = z[split : split + n_planes] / z[split : split + n_planes].sum()
+        outcome = self.back_end.outcome(raw, self._chain.solver.invert(raw, self._inverse[-1]))
+        return Answer(x, z[own], weights, excess, is_feasible, outcome, raw)
+
+    def theta(self, answer: Answer) -> Floats:
+        return answer.x[self._theta] * self.units
+
+    def runs_away(self, answer: Answer) -> bool:
+        return bool(abs(answer.x).max() > _RUNAWAY * (1 + abs(self._b).max()))
+
+    def value(self, answer: Answer) -> float:
+        """The model's objective at the answer's point, without any plane."""
+        x = answer.x
+        return float(x @ (self._P @ x) / 2 + self._c @ x + self._offset) * self.scale
+
+    def bound(self, answer: Answer, slope: Floats, error: Floats | float) -> float:
+        """A lower bound on the model plus `<slope, theta>`, for any slope within `error` of this.
+
+        The Lagrangian is convex, so it lies above its tangent at x, whose slope would be zero
+        after an exact solve. Where the ridge curves it, what is left of that slope has an exact
+        price. Elsewhere it must be tiny, and is charged for a long move.
+        """
+        if not answer.exists:
+            return -math.inf
+        x, z, A = answer.x, answer.z, self._A
+        linear = self._c.copy()
+        linear[self._theta] += slope * self.units / self.scale
+        lagrangian = x @ (self._P @ x) / 2 + linear @ x + self._offset + z @ (A @ x - self._b)
+        residual = abs(self._P @ x + linear + z @ A)
+        doubt = np.zeros(len(x))
+        doubt[self._theta] = error * self.units / self.scale
+        residual += doubt
+        far = residual * _REACH * (1 + abs(x))
+        is_tiny = residual <= _STATIONARY * (1 + abs(linear) + abs(z) @ self._sizes)
+        is_tiny &= far <= _MOST_CHARGE * (1 + abs(lagrangian))
+        with np.errstate(all="ignore"):
+            prices = np.fmin(np.where(is_tiny, far, np.inf), residual**2 / (2 * self._ridge))
+        bound = float(lagrangian - doubt @ abs(x) - prices.sum()) * self.scale
+        return bound if math.isfinite(bound) else -math.inf
+
+    def assign(self, point: Answer, multipliers: Answer) -> None:
+        """Give the user's variables their values, and the constraints their `dual_value`."""
+        fields = _fields(point.raw)
+        fields["x"] = point.x * self._column_units
+        fields[_dual_key(fields)] = multipliers.z / self._row_units * self.scale
+        raw = fields if isinstance(point.raw, dict) else SimpleNamespace(**fields)
+        self._problem.unpack(self._chain.invert(raw, self._inverse))
+
+
+def _fields(raw: Any) -> dict[str, Any]:
+    if isinstance(raw, dict):
+        return dict(raw)
+    return {name: getattr(raw, name) for name in dir(raw) if not name.startswith("_")}
+
+
+def _dual_key(fields: dict[str, Any]) -> str:
+    return "z" if "z" in fields else "y"
+
+
+def _matrices(data: dict[str, Any]) -> tuple[Any, Floats, Any, Floats]:
+    """P, c, A and b. For OSQP, cvxpy keeps the equations and the inequalities apart."""
+    if "q" in data:
+        A = sparse.vstack([data["A"], data["F"]])
+        return data["P"], data["q"], sparse.csr_array(A), np.append(data["b"], data["G"])
+    P = data.get("P", sparse.csr_array((len(data["c"]),) * 2))
+    return P, data["c"], sparse.csr_array(data["A"]), np.array(data["b"])
+
+
+def _assemble(parts: list[tuple[Any, Any, Any]], shape: tuple[int, int]) -> Any:
+    values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+    return sparse.csc_matrix((values, (rows, columns)), shape=shape)
+
+
+def _equilibrate(A: Any, b: Floats, dims: Any, theta: Any, units: Floats) -> tuple[Floats, Floats]:
+    """Return a unit for each row and each column, spread from theta's through the constraints.
+
+    Tolerances are absolute, so they mean something only in such units. A cone's rows share one.
+    """
+    n_linear = dims.zero + dims.nonneg
+    sizes = [*[1] * n_linear, *dims.soc, *(k * (k + 1) // 2 for k in dims.psd)]
+    # Exponential and power cones come last, and share a unit too.
+    cone = np.repeat(np.arange(len(sizes) + 1), [*sizes, len(b) - sum(sizes)])
+    entries = sparse.coo_array(abs(A))
+    entries.eliminate_zeros()
+    # A far limit, such as theta <= 1e12, is nothing to scale a variable by.
+    constants = np.where(np.arange(len(b)) < n_linear, 0.0, abs(b))
+
+    def row_units(columns: Floats) -> Floats:
+        largest = np.zeros(len(sizes) + 1)
+        np.maximum.at(largest, cone[entries.row], entries.data * columns[entries.col])
+        np.maximum.at(largest, cone, constants * (largest[cone] > 0))
+        return largest[cone]
+
+    columns = np.zeros(A.shape[1])
+    columns[theta] = units
+    while True:
+        rows, steepest = row_units(columns)[entries.row], np.zeros(len(columns))
+        np.maximum.at(steepest, entries.col, entries.data / np.where(rows > 0, rows, np.inf))
+        if not (is_new := (columns == 0) & (steepest > 0)).any():
+            break
+        columns[is_new] = 1 / steepest[is_new]
+    columns[columns == 0] = 1.0
+    rows = row_units(columns)
+    rows[dims.zero : n_linear] = np.maximum(rows, b)[dims.zero : n_linear]
+    return np.where(rows > 0, rows, 1.0), columns
