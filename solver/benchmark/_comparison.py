@@ -2,25 +2,25 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
-from solver._base.files import FilePath, write_bytes
-from solver.benchmark._contestants import OURS
-from solver.benchmark._judge import Record
+from tabulate import tabulate
 
+from solver._base.files import PathOrFile, read_bytes, write_bytes
+
+Record = dict[str, Any]
+
+OURS = "solve"
+_FORMAT_VERSION = 2
 _HEADER = (
-    "rows",
-    "contestant",
-    "outcome",
-    "time",
-    "modelling",
-    "solver",
-    "over solve",
-    "objective",
-    "lower bound",
+    *("rows", "contestant", "outcome", "time", "modelling", "solver", "over solve"),
+    *("objective", "lower bound"),
 )
-_TEXT_COLUMNS = ("contestant", "outcome")
+_TIMES = ("seconds", "modelling_seconds", "solver_seconds")
+_FIRST_KEYS = {"n_rows", "contestant", "outcome", "objective", "lower_bound", "message", *_TIMES}
+# Version 1 had no version, and neither these keys in a record nor `options` and `environment`.
+_LATER_KEYS = ("opponent", "back_end", "times", "tolerance", "solver_options")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,12 +33,13 @@ class Comparison:
         One for each contestant and number of rows, by rising rows and with "solve" first. A
         figure that a run does not have is None.
 
-        - `n_rows`, and the `n_pairs` that cvxpy needs for them.
-        - `contestant`: "solve", or the back end.
-        - `outcome`: "converged"; another `Status`, for an answer short of `tol`; or, where a
-          back end drops out, "capped", "too_many_pairs" or "failed", with a `message`.
-        - `seconds`: the median of `n_runs` runs, or the cap. A back end's time is the sum of
-          `modelling_seconds` and `solver_seconds`.
+        - `n_rows`, and the `n_pairs` among them.
+        - `contestant`: "solve", or a name made of the `back_end` and the `opponent`.
+        - `outcome`: "converged"; another `Status`, for an answer short of `tol`; or, where an
+          opponent drops out, "capped", "too_many_pairs" or "failed", with a `message`.
+        - `times`: the seconds of each of `n_runs` runs. `seconds` is their median, or the cap.
+          An opponent's is the sum of `solver_seconds`, in the back end, and `modelling_seconds`.
+        - `tolerance`: the contestant's own, and the `solver_options` that its back end got.
         - `n_iter`: the contestant's own count of iterations.
         - `objective`: F at the returned theta, evaluated independently.
         - `lower_bound`: the contestant's own.
@@ -48,6 +49,10 @@ class Comparison:
         As passed to `compare`.
     n_features : int
         The number of feature columns.
+    options : dict
+        The other arguments of `compare`, with the seed. Arrays by row are named, and not held.
+    environment : dict
+        The processor, the threads, the system and the versions of the packages.
     """
 
     records: list[Record] = field(repr=False)
@@ -56,26 +61,63 @@ class Comparison:
     tol: float
     cap: float
     n_features: int
+    options: dict[str, Any] = field(default_factory=dict, repr=False)
+    environment: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def agrees(self) -> bool:
         """Whether every finished run is as good as it claims, and lies above every lower bound."""
         return not self.disagreements
 
-    def save(self, path: FilePath) -> None:
+    def save(self, path: PathOrFile) -> None:
         """Write the attributes and `agrees` as one JSON object.
 
         Parameters
         ----------
-        path : str or path
+        path : str, path or binary file
             A failed write leaves an old file intact.
         """
-        content = {"agrees": self.agrees, **asdict(self)}
-        write_bytes(path, json.dumps(content, indent=1, allow_nan=False).encode() + b"\n")
+        text = json.dumps(self.__getstate__(), indent=1, allow_nan=False)
+        write_bytes(path, text.encode() + b"\n")
+
+    @classmethod
+    def load(cls, path: PathOrFile) -> Self:
+        """Read what `save` wrote. A damaged or newer file raises ValueError.
+
+        Parameters
+        ----------
+        path : str, path or binary file
+        """
+        data, comparison = read_bytes(path), cls.__new__(cls)
+        try:
+            comparison.__setstate__(json.loads(data))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            reason = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise ValueError(f"path {path!r} cannot be read as a comparison: {reason}") from error
+        return comparison
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": _FORMAT_VERSION, "agrees": self.agrees, **vars(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        records = [run | {key: run.get(key) for key in _LATER_KEYS} for run in state["records"]]
+        if state.get("version", 1) > _FORMAT_VERSION:
+            raise ValueError("its format is newer than this sele-solver reads; upgrade")
+        if missing := [key for run in records for key in _FIRST_KEYS - run.keys()]:
+            raise KeyError(missing[0])
+        state = {"options": {}, "environment": {}, **state, "records": records}
+        state["disagreements"] = tuple(state["disagreements"])
+        vars(self).update({each.name: state[each.name] for each in fields(self)})
 
     def __str__(self) -> str:
         ours = {run["n_rows"]: run for run in self.records if run["contestant"] == OURS}
-        rows = [_cells(run, ours[run["n_rows"]]) for run in self.records]
+        table = tabulate(
+            [_cells(run, ours[run["n_rows"]]) for run in self.records],
+            _HEADER,
+            tablefmt="plain",
+            colalign=["right", "left", "left", *["right"] * 6],
+            disable_numparse=True,
+        )
         title = f"{self.n_features:,} columns, C = {self.C:g}, tol = {self.tol:g}"
         notes = [
             f"{run['contestant']} dropped out at {run['n_rows']:,} rows: {run['message']}"
@@ -84,7 +126,7 @@ class Comparison:
         ]
         if any(run["outcome"] != "converged" and run["seconds"] for run in self.records):
             notes.append("'>' marks a run that did not reach tol, and would need longer.")
-        return "\n".join([title, "", *_aligned(rows), "", *notes, self._verdict()])
+        return "\n".join([title, "", table, "", *notes, self._verdict()])
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
         """A notebook shows the table too."""
@@ -99,11 +141,11 @@ class Comparison:
             if run["contestant"] != OURS and run["outcome"] == "converged"
         ]
         if not checked:
-            return "No back end reached tol, so none confirms the answers to that accuracy."
+            return "No opponent reached tol, so none confirms the answers to that accuracy."
         return f"The answers agree. cvxpy confirms them on up to {max(checked):,} rows."
 
 
-def describe_time(seconds: float | None) -> str:
+def _describe_time(seconds: float | None) -> str:
     if seconds is None:
         return ""
     return f"{_three_digits(seconds)} s" if seconds >= 1 else f"{_three_digits(1e3 * seconds)} ms"
@@ -121,20 +163,12 @@ def _cells(run: Record, ours: Record) -> list[str]:
         f"{run['n_rows']:,}",
         run["contestant"],
         run["outcome"],
-        more + describe_time(run["seconds"]),
-        describe_time(run["modelling_seconds"]),
-        describe_time(run["solver_seconds"]),
+        more + _describe_time(run["seconds"]),
+        _describe_time(run["modelling_seconds"]),
+        _describe_time(run["solver_seconds"]),
         more + _three_digits(run["seconds"] / ours["seconds"]) if has_ratio else "",
         *(
             "" if run[name] is None else f"{run[name]:#.10g}"
             for name in ("objective", "lower_bound")
         ),
     ]
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    columns = []
-    for cells in zip(_HEADER, *rows, strict=True):
-        justify = str.ljust if cells[0] in _TEXT_COLUMNS else str.rjust
-        columns.append([justify(cell, max(map(len, cells))) for cell in cells])
-    return ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]

@@ -1,150 +1,157 @@
 """Each contestant's timed attempt at one problem. None of them judges its own answer."""
 
 import contextlib
+import math
 import sys
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import solver
-from solver._api.reference import MOST_PAIRS
-from solver.benchmark._instance import Instance
-from solver.benchmark._timing import measure
-from solver.benchmark._worker import CappedError, Worker, capped_at
+from solver._api.explicit import ExplicitProblem
+from solver._optimize.user_model import BackEnd
+from solver.benchmark._opponents import OPPONENTS, Answer
+from solver.benchmark._worker import capped_at, measure
 
-OURS = "solve"
-# The options that `tol` sets. Any other back end keeps its own tolerances.
-_TOLERANCE_OPTIONS = {
-    "CLARABEL": ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
-    "OSQP": ("eps_abs", "eps_rel"),
-    "SCS": ("eps_abs", "eps_rel"),
-}
 # A timing is taken again if it loaded code. The limit is for hosts whose other threads keep on.
 _MOST_TIMINGS = 5
+# The search for an opponent's tolerance tightens it at least this much each time, and gives up at
+# this share of `tol`. Smaller steps would save the opponent little, and take longer to try.
+_STEP, _TIGHTEST_SHARE = 0.3, 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """One way to use cvxpy, with one back end and the user's options for it."""
+
+    opponent: str
+    back_end: str
+    options: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.back_end if self.opponent == "pairs" else f"{self.back_end} {self.opponent}"
+
+    def at(self, tolerance: float) -> BackEnd:
+        return BackEnd.check(self.back_end, self.options, [self.back_end], tolerance)
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """What a contestant hands in. Without a solution, `outcome` and `message` say why."""
+    """What a contestant hands in. Without an answer, `outcome` and `message` say why."""
 
-    contestant: str
     outcome: str
-    solution: "solver.Solution | None" = None
-    seconds: float | None = None
-    n_runs: int = 0
-    modelling_seconds: float | None = None
-    solver_seconds: float | None = None
+    answer: Answer | None = None
+    times: list[float] = field(default_factory=list)
+    tolerance: float | None = None
+    solver_options: dict[str, Any] | None = None
+    solver_share: float | None = None
     message: str | None = None
 
 
-def run_solve(instance: Instance, C: float, options: dict[str, Any]) -> Attempt:
+def time_solve(arguments: dict[str, Any]) -> Attempt:
     """Time `solve` in this process, leaving out runs that compile or import anything."""
     from numba.core.event import install_recorder
 
-    arguments = instance.arguments() | options
     for _ in range(_MOST_TIMINGS):
         n_modules = len(sys.modules)
         # Numba takes this lock both to compile a kernel and to read one from its cache.
-        with install_recorder("numba:compiler_lock") as compiling, _without_warnings():
-            seconds, n_runs, solution = measure(lambda: solver.solve(C=C, **arguments))
+        with install_recorder("numba:compiler_lock") as compiling, without_warnings():
+            times, found = measure(lambda: solver.solve(**arguments))
         if not compiling.buffer and len(sys.modules) == n_modules:
             break
-    return Attempt(OURS, solution.status.value, solution, seconds, n_runs)
+    answer = Answer(found.theta, found.objective, found.lower_bound, found.n_iter)
+    return Attempt(found.status.value, answer, times, arguments["tol"])
 
 
-def run_cvxpy(
-    worker: Worker, instance: Instance, C: float, back_end: str, tol: float, cap: float
+def time_opponent(
+    entrant: Entrant, arguments: dict[str, Any], least: float, tol: float, cap: float
 ) -> Attempt:
-    """Time `solve_reference` in the worker. Whatever stops it is an outcome, not an error."""
-    if (n_pairs := instance.n_pairs) > MOST_PAIRS:
-        message = f"{n_pairs:,} pairs, over the limit of {MOST_PAIRS:,}"
-        return Attempt(back_end, "too_many_pairs", message=message)
-    arguments = instance.in_memory().arguments()
-    try:
-        return worker.call(_time_cvxpy, arguments, C, back_end, tol, cap)
-    except CappedError:
-        return Attempt(back_end, "capped", seconds=cap, message=f"not done in {cap:g} s")
-    except (RuntimeError, MemoryError) as error:
-        return Attempt(back_end, "failed", message=str(error) or type(error).__name__)
+    """In the worker: time the loosest tolerance whose answer is within `tol` of the bound `least`.
+
+    A back end's tolerance says little of its error, so a fixed one would make it work too long.
+    """
+    _fault_of(entrant)  # So that its imports are neither timed nor capped.
+
+    def is_accurate(answer: Answer) -> bool:
+        return answer.objective - max(least, answer.lower_bound) <= tol * answer.objective
+
+    tolerance = max(tol, min(0.1, 10 * math.sqrt(tol)))
+    while True:
+        step = _STEP / 10
+        try:
+            with _back_end_runs() as runs, without_warnings():
+                times, answer = measure(
+                    partial(_run, entrant, arguments, tolerance, cap), is_accurate
+                )
+        except Exception as error:  # The parent has not imported the back end's own kinds of error.
+            if tolerance <= tol:
+                raise RuntimeError(str(error) or type(error).__name__) from None
+        else:
+            is_fixed = entrant.opponent == "pairs" and entrant.at(1.0) == entrant.at(tolerance)
+            if is_accurate(answer) or is_fixed or tolerance <= _TIGHTEST_SHARE * tol:
+                options, share = runs[-1][1] if runs else {}, sum(r[0] for r in runs) / sum(times)
+                outcome = "converged" if is_accurate(answer) else "stalled"
+                return Attempt(outcome, answer, times, tolerance, options, share)
+            step = min(_STEP, math.sqrt(tol / (1 - max(least, 0.0) / answer.objective)))
+        tolerance = max(tolerance * step, _TIGHTEST_SHARE * tol)
 
 
-def require_suitable(back_ends: Sequence[str]) -> None:
+def _run(entrant: Entrant, arguments: dict[str, Any], tolerance: float, cap: float) -> Answer:
+    with capped_at(cap):
+        problem = ExplicitProblem.check(**arguments)
+        return OPPONENTS[entrant.opponent](problem, entrant.at, tolerance)
+
+
+def require_suitable(entrants: Sequence[Entrant]) -> None:
     """In the worker: raise unless each back end is installed, and solves quadratic programs."""
     import cvxpy
 
     installed = cvxpy.installed_solvers()
-    for back_end in back_ends:
-        if fault := _fault_of(back_end) if back_end in installed else "is not installed":
-            suitable = ", ".join(name for name in installed if not _fault_of(name))
-            raise ValueError(f"back_ends must be among {suitable}, but {back_end} {fault}")
+    for entrant in entrants:
+        name, bare = entrant.back_end, Entrant("pairs", entrant.back_end, {})
+        if fault := _fault_of(bare) if name in installed else "is not installed":
+            suitable = [each for each in installed if not _fault_of(Entrant("pairs", each, {}))]
+            raise ValueError(f"back_ends must be among {', '.join(suitable)}, but {name} {fault}")
+        if entrant.options and (fault := _fault_of(entrant)):
+            raise ValueError(f"with these solver_options, {name} {fault}")
 
 
-def _fault_of(back_end: str) -> str | None:
-    """Solve a problem of two rows, which also loads all that the back end needs."""
+def _fault_of(entrant: Entrant) -> str | None:
+    """Solve a problem of two rows, which also loads all that the entrant needs."""
     try:
-        with _without_warnings():
-            solver.solve_reference([[0.0], [1.0]], [0, 1], 1.0, solver=back_end)
-    except RuntimeError as error:
+        with without_warnings():
+            _run(entrant, {"features": [[0.0], [1.0]], "losses": [0, 1], "C": 1.0}, 1e-4, 60.0)
+    except Exception as error:
         return f"fails on a small quadratic program ({error})"
     return None
 
 
-def _time_cvxpy(
-    arguments: dict[str, Any], C: float, back_end: str, tol: float, cap: float
-) -> Attempt:
-    """In the worker."""
-    _fault_of(back_end)  # So that its imports are neither timed nor capped.
-    options: dict[str, Any] = dict.fromkeys(_TOLERANCE_OPTIONS.get(back_end, ()), tol)
-
-    def call() -> tuple["solver.Solution", float]:
-        with capped_at(cap), _solver_times() as inside, _without_warnings():
-            started = time.perf_counter()
-            solution = solver.solve_reference(
-                C=C, solver=back_end, solver_options=options, **arguments
-            )
-            return solution, sum(inside) / (time.perf_counter() - started)
-
-    try:
-        seconds, n_runs, (solution, share) = measure(call)
-    except Exception as error:  # The parent has not imported the back end's own kinds of error.
-        raise RuntimeError(str(error) or type(error).__name__) from None
-    return Attempt(
-        back_end,
-        solution.status.value,
-        solution,
-        seconds,
-        n_runs,
-        modelling_seconds=(1 - share) * seconds,
-        solver_seconds=share * seconds,
-    )
-
-
 @contextlib.contextmanager
-def _solver_times() -> Iterator[list[float]]:
-    """Collect the times of cvxpy's hand-over to its back end, by wrapping that method.
+def _back_end_runs() -> Iterator[list[tuple[float, dict[str, Any]]]]:
+    """Collect the time and the options of each call of a back end, by wrapping that method.
 
     The back ends' own figures differ in what they count, and some report none. The worker runs
     nothing else, so the wrapper disturbs no one.
     """
-    from cvxpy.reductions.solvers.solving_chain import SolvingChain
+    solve, runs = BackEnd.solve, []
 
-    hand_over, times = SolvingChain.solve_via_data, []
-
-    def timed(*arguments: Any, **options: Any) -> Any:
+    def timed(back_end: BackEnd, *arguments: Any) -> Any:
         started = time.perf_counter()
-        answer = hand_over(*arguments, **options)
-        times.append(time.perf_counter() - started)
+        answer = solve(back_end, *arguments)
+        runs.append((time.perf_counter() - started, back_end.options))
         return answer
 
-    SolvingChain.solve_via_data = timed
+    BackEnd.solve = timed  # type: ignore[assignment, method-assign]
     try:
-        yield times
+        yield runs
     finally:
-        SolvingChain.solve_via_data = hand_over
+        BackEnd.solve = solve  # type: ignore[method-assign]
 
 
-def _without_warnings() -> contextlib.AbstractContextManager[None]:
+def without_warnings() -> contextlib.AbstractContextManager[None]:
     """The outcome tells of a run that fell short, and the first check has warned of the input."""
     return warnings.catch_warnings(action="ignore")

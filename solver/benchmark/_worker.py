@@ -1,7 +1,8 @@
-"""A second interpreter for cvxpy, whose solvers cannot be interrupted from inside.
+"""Where and how runs are timed. cvxpy's solvers cannot be interrupted, so they get a process.
 
 It is started as a plain command. `multiprocessing` would either fork, which Windows cannot and a
-host with threads should not, or import the user's script again.
+host with threads should not, or import the user's script again. loky's workers outlive a parent
+that is killed.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
@@ -25,6 +27,36 @@ _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve;
 _CAP_MESSAGE = "Timeout ("
 # A longer wait overflows the timers of some systems.
 _LONGEST_CAP = 1e6
+# More runs give a steadier median, and a longer wait.
+_ENOUGH_SECONDS, _MOST_RUNS = 0.25, 15
+_NAP_SECONDS, _MOST_NAPS = 0.01, 100
+
+
+def settle() -> None:
+    """Wait until this process is idle: BLAS threads spin for a while after their last job."""
+    for _ in range(_MOST_NAPS):
+        before = time.process_time()
+        time.sleep(_NAP_SECONDS)
+        if time.process_time() - before < _NAP_SECONDS / 10:
+            return
+
+
+def measure(
+    call: Callable[[], T], is_worth_repeating: Callable[[T], bool] = lambda value: True
+) -> tuple[list[float], T]:
+    """Time `call` until a quarter of a second or 15 runs have passed; keep its last value."""
+    settle()
+    times: list[float] = []
+    while True:
+        started = time.perf_counter()
+        value = call()
+        times.append(time.perf_counter() - started)
+        if (
+            sum(times) >= _ENOUGH_SECONDS
+            or len(times) >= _MOST_RUNS
+            or not is_worth_repeating(value)
+        ):
+            return times, value
 
 
 class CappedError(Exception):

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from solver.benchmark import _compare, _timing
+from solver.benchmark import _compare, _worker
 from solver.benchmark._worker import Worker
 
 
@@ -16,9 +16,9 @@ def worker():
 def quick(worker, monkeypatch):
     """Spares a test the import of cvxpy in a new process, and the repeats that steady a time."""
     monkeypatch.setattr(_compare, "Worker", lambda: contextlib.nullcontext(worker))
-    monkeypatch.setattr(_timing, "_MOST_RUNS", 1)
+    monkeypatch.setattr(_worker, "_MOST_RUNS", 1)
     worker.call(time_once)
 
 
 def time_once():
-    _timing._MOST_RUNS = 1
+    _worker._MOST_RUNS = 1

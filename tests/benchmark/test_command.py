@@ -76,21 +76,31 @@ def test_a_file_gives_the_answer_of_its_arrays(command, content, data, tmp_path)
     assert (written["agrees"], written["C"]) == (True, 0.1)
 
 
+def test_it_races_the_opponents_with_their_options(command, tmp_path):
+    options = "--sizes 20 --tol 1e-3 --opponents hybrid planes --json runs.json --solver-options"
+    command(*options.split(), '{"max_iter": 90}')
+    _, *opponents = solver.benchmark.Comparison.load(tmp_path / "runs.json").records
+    assert [(run["contestant"], run["solver_options"]["max_iter"]) for run in opponents] == [
+        ("CLARABEL hybrid", 90),
+        ("CLARABEL planes", 90),
+    ]
+
+
 FAULTS = {
     "mine.npz: No such file": None,
     "is no .npz file": b"a,b,loss\n1,2,0\n",
     "is no .npz file, or": b"",
     "is no .npz file, or is": saved(np.save, X),
     "or is damaged": saved(**PLAIN)[:-30],
-    "features in mine.npz is damaged": saved(**PLAIN).replace(X[5].tobytes(), bytes(24)),
-    r"but holds \['arr_0', 'arr_1'\]": saved(np.savez, X, LOSSES),
-    r"but holds \['X', 'y'\]": saved(X=X, y=LOSSES),
-    "must hold the arrays features and losses": saved(sparse.save_npz, sparse.csr_array(X)),
-    "sparse features in mine.npz are damaged": saved(format="csr", losses=LOSSES),
+    "cannot read features in mine.npz": saved(**PLAIN).replace(X[5].tobytes(), bytes(24)),
+    r"not \['arr_0', 'arr_1'\]": saved(np.savez, X, LOSSES),
+    r"not \['X', 'y'\]": saved(X=X, y=LOSSES),
+    "needs features and losses": saved(sparse.save_npz, sparse.csr_array(X)),
+    "cannot read the sparse features": saved(format="csr", losses=LOSSES),
     "holds 'prediction', but": saved(**PLAIN, prediction=LABELS),
-    "features .* Python objects.*save_npz": saved(features=sparse.csr_array(X), losses=LOSSES),
-    "predictions .* Python objects.*dtype=str": saved(**PLAIN, predictions=pd.Series(LABELS)),
-    "sample_weight .* leave it out": saved(**PLAIN, sample_weight=None),
+    "features .* Object arrays.*save_npz": saved(features=sparse.csr_array(X), losses=LOSSES),
+    "predictions .* Object arrays.*str for labels": saved(**PLAIN, predictions=pd.Series(LABELS)),
+    "sample_weight .* no None": saved(**PLAIN, sample_weight=None),
     "losses has 30 rows, but 3 are expected": saved(features=X.T, losses=LOSSES),
     "losses must not be negative": saved(features=X, losses=LOSSES - 1),
     "features must hold real numbers": saved(features=X.astype(str), losses=LOSSES),
