@@ -1,18 +1,18 @@
 """`solve_reference`, checked against exact arithmetic and not against `solve`."""
 
-import ast
-import inspect
-import re
+import os
+import signal
+import subprocess
+import sys
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
 from solver import ConvergenceWarning, Solution, solve_reference
-from solver._api import reference
-from solver._api import reference as reference_model
-from tests import naive, problems
+from tests import cvxpy_models, naive, naive_dual, problems
 
 FEATURES, LOSSES = problems.ordinary(24, 3)
 
@@ -51,7 +51,9 @@ def test_other_back_ends(solver):
 
 
 def test_an_unfinished_back_end_warns_once_and_its_bound_holds():
-    with pytest.warns(ConvergenceWarning, match="CLARABEL reached a relative gap") as caught:
+    with pytest.warns(
+        ConvergenceWarning, match="CLARABEL reached .* limit of iterations"
+    ) as caught:
         rough = solve_reference(FEATURES, LOSSES, 0.01, solver_options={"max_iter": 3})
     assert [warning.filename for warning in caught] == [__file__]
     assert (rough.status, rough.n_iter) == ("stalled", 3)
@@ -84,11 +86,123 @@ def test_pairs_without_a_loss_are_skipped():
     assert solve_reference(features, np.arange(1100) == 7, 1e-3).converged
 
 
-@pytest.mark.parametrize("module", [reference, reference_model])
-def test_it_imports_no_numerics_of_the_fast_path(module):
-    tree = ast.parse(inspect.getsource(module))
-    modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-    inputs = {"_api.arguments", "_risk.problem", "_distributed.data"}
-    outputs = {"_optimize.result", "_api.solution"}
-    allowed = {f"solver.{name}" for name in inputs | outputs | {"_api.reference_model"}}
-    assert {name for name in modules if re.match(r"solver(?!\._base)", name)} <= allowed
+@pytest.mark.parametrize("solver", ["CLARABEL", "OSQP", "SCS"])
+@pytest.mark.parametrize("far", [1e9, 1e14, 1e19, 1e20, 1e300])
+def test_a_far_bound_changes_nothing(solver, far):
+    bounds = [-far, 0.1, -far], far
+    expected = solve_reference(FEATURES, LOSSES, 0.1, bounds=([None, 0.1, None], None))
+    solution = solve_reference(FEATURES, LOSSES, 0.1, bounds=bounds, solver=solver)
+    assert_allclose(solution.theta, expected.theta, atol=1e-6)
+
+
+@pytest.mark.parametrize("C", [1e-9, 1e-3])
+@pytest.mark.parametrize("far", [1e9, 1e19])
+def test_a_far_bound_can_also_bind(C, far):
+    solution = solve_reference([[0, 0], [-1, 1]], [0, 1], C, bounds=([far, -1e3 * far], 1e3 * far))
+    second = 1 / (4 * C)
+    expected = C / 2 * (far**2 + second**2) + (2 + far - second) / 4
+    assert solution.objective == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("solver", "limit"), [("OSQP", "max_iter"), ("SCS", "max_iters"), ("CLARABEL", "max_iter")]
+)
+@pytest.mark.parametrize("n_iter", [1, 2, 6])
+def test_a_limit_of_iterations_is_named_as_the_cause(solver, limit, n_iter):
+    with pytest.raises((ConvergenceWarning, RuntimeError), match="limit of iterations"):
+        solve_reference(FEATURES, LOSSES, 0.01, solver=solver, solver_options={limit: n_iter})
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
+@pytest.mark.parametrize(("solver", "limit"), [("OSQP", "max_iter"), ("SCS", "max_iters")])
+def test_ctrl_c_inside_a_back_end_is_a_keyboard_interrupt(solver, limit, monkeypatch):
+    """The signal comes from another process, since a back end may hold the GIL."""
+    solve_via_data, senders = cp.reductions.solvers.solving_chain.SolvingChain.solve_via_data, []
+
+    def interrupted(*arguments):
+        senders.append(subprocess.Popen(["sh", "-c", f"sleep 0.3; kill -INT {os.getpid()}"]))
+        return solve_via_data(*arguments)
+
+    monkeypatch.setattr(
+        "cvxpy.reductions.solvers.solving_chain.SolvingChain.solve_via_data", interrupted
+    )
+    endless = {"eps_abs": 1e-300, "eps_rel": 1e-300, limit: 10**7}
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            solve_reference(FEATURES, LOSSES, 0.01, solver=solver, solver_options=endless)
+    finally:
+        senders[0].kill()
+        senders[0].wait()
+        signal.signal(signal.SIGINT, handler)
+
+
+NAMES = [
+    (),
+    ("sample_weight", "parts", "offset"),
+    ("standardize", "l1", "bounds", "sample_weight"),
+    ("standardize", "predictions", "penalty"),
+    ("standardize", "predictions", "shared_weights", "l1", "bounds", "sample_weight", "parts"),
+]
+
+
+@pytest.mark.parametrize("storage", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("names", NAMES, ids=str)
+def test_its_duals_prove_its_bound_also_on_standardized_columns(names, storage):
+    features, losses, options = naive_dual.draw(3, 24, 4, names)
+    features[:, 1] = 7.0
+    solution = solve_reference(storage(features), losses, 0.01, dual=True, **options)
+    proven = naive_dual.proven_bound(solution.dual, features, losses, 0.01, options)
+    assert solution.lower_bound == pytest.approx(proven, rel=1e-9)
+    if "standardize" in names:
+        columns, rest = naive_dual.by_hand(features, options)
+        expected, labels = solve_reference(columns, losses, 0.01, **rest), rest.get("predictions")
+        assert solution.objective == pytest.approx(expected.objective, rel=1e-8)
+        shifts = solution.uncertainty(features, labels) - expected.uncertainty(columns, labels)
+        assert np.ptp(shifts) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "losses", [np.zeros(24), np.ones(24), LOSSES], ids=["none", "equal", "flat"]
+)
+def test_duals_come_also_where_there_is_nothing_to_learn(losses):
+    features = FEATURES * (losses is not LOSSES)
+    solution = solve_reference(features, losses, 0.01, dual=True)
+    proven = naive_dual.proven_bound(solution.dual, features, losses, 0.01, {})
+    assert proven == pytest.approx(losses.mean()) == solution.objective
+    assert solve_reference(features, losses, 0.01).dual is None
+
+
+@pytest.mark.parametrize("C", [0, 1e-3])
+@pytest.mark.parametrize("name", ["monotone", "simplex", "entropy", "semidefinite"])
+def test_it_takes_a_model(name, C):
+    features, losses = problems.ordinary(16, 4)
+    least, expected = cvxpy_models.minimum(cvxpy_models.MODELS[name], features, losses, C)
+    constraints, regularizer = cvxpy_models.MODELS[name](theta := cp.Variable(4))
+    solution = solve_reference(
+        features, losses, C, theta=theta, constraints=constraints, regularizer=regularizer
+    )
+    assert solution.converged
+    assert solution.objective == pytest.approx(least, rel=1e-7)
+    assert solution.lower_bound <= least + 1e-9
+    assert_allclose(theta.value, solution.theta, rtol=0)
+    assert_allclose(constraints[-1].dual_value, expected[-1].dual_value, atol=1e-5)
+
+
+def test_a_model_needs_theta():
+    with pytest.raises(ValueError, match="need theta"):
+        solve_reference(FEATURES, LOSSES, 1.0, constraints=[cp.Variable(3) >= 0])
+    with pytest.raises(ValueError, match="C must be greater than 0"):
+        solve_reference(FEATURES, LOSSES, 0)
+
+
+def test_it_runs_none_of_the_solvers_code():
+    called = set()
+    sys.setprofile(lambda frame, *_: called.add(frame.f_globals.get("__name__", "")))
+    try:
+        solve_reference(FEATURES, LOSSES, 0.1, standardize=True, l1=0.01, dual=True)
+    finally:
+        sys.setprofile(None)
+    numerics = {name for name in called if name.startswith(("solver._risk", "solver._splitting"))}
+    assert numerics == {"solver._risk.problem", "solver._risk.layout"}  # They check the arguments.
+    assert not any(name.startswith(("numba", "solver._optimize.bundle")) for name in called)
