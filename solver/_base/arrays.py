@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from solver._base.errors import RowTypeError, RowValueError
+from solver._base.errors import RowTypeError, RowValueError, non_finite_error
 from solver._base.errors import caller_level as caller_level
-from solver._base.errors import non_finite_error as non_finite_error
 
 
 class SupportsArray(Protocol):

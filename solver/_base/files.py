@@ -138,10 +138,6 @@ def _keep_owner(scratch: Path, old: os.stat_result) -> None:
             ) from error
 
 
-def as_path(path: Any) -> Path:
-    return Path(path)
-
-
 # Checksums of saved JSON. A changed digit is still valid JSON, and would be a false certificate.
 #
 # JSON has one type of number, so a tool that rewrites a file may spell 1.0 as 1, 2 as 2.0, and

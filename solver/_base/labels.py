@@ -179,9 +179,6 @@ def refuse_real_valued(labels: list[Any], n_rows: int, name: str = "predictions"
         )
 
 
-warn_if_real_valued = refuse_real_valued
-
-
 def label_to_json(label: Any) -> Any:
     """Return a plain JSON value, or a pair of a type's name and its text."""
     if isinstance(label, int) and abs(label) > LARGEST_EXACT_INTEGER:

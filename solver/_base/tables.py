@@ -172,10 +172,6 @@ class Column:
             matrix[level] = entries
         return self._spread(matrix)
 
-    @property
-    def values(self) -> NDArray[Any]:
-        return self.cells()
-
     def _spread(self, of_levels: NDArray[Any]) -> NDArray[Any]:
         return of_levels if self.codes is None else of_levels[self.codes]
 
@@ -191,21 +187,6 @@ class Table:
     name: str = "features"
     #: Whether it was read from records, which may leave out a key that has no value.
     is_records: bool = False
-
-    @classmethod
-    def of(cls, value: Any, name: str) -> Any:
-        from types import SimpleNamespace
-
-        if (names := frame_names(value, name)) is None:
-            return None
-        return SimpleNamespace(
-            native=sys.modules["pyarrow"].table(value)
-            if type(value).__name__ == "RecordBatch"
-            else value,
-            names=names,
-            columns=lambda: read_table(value, name).columns,
-            names_of_numbers=lambda: column_names(value),
-        )
 
     def __len__(self) -> int:
         return self.n_rows

@@ -60,10 +60,6 @@ class Encoding:
 
     def read(self, table: Table) -> tuple[Floats, NDArray[np.int32]]:
         """Return the numbers, NaN where missing, and each categorical column's `codes_in`."""
-        if self._is_flat_form(table):
-            return Encoding(None, (1,) * len(table.columns), (None,) * len(table.columns)).read(
-                table
-            )
         table = table.select(self.names, len(self.widths))
         numbers = np.empty((len(table), sum(self.widths)))
         codes = np.empty((len(table), len(self.widths) - self.categories.count(None)), np.int32)
@@ -79,11 +75,6 @@ class Encoding:
                 numbers[:, n_numbers : n_numbers + width] = block
             n_numbers += self.widths[place]
         return numbers, codes
-
-    def _is_flat_form(self, table: Table) -> bool:
-        """Whether lists of numbers have come as one column for each entry."""
-        is_other_shape = table.names is None and len(table.columns) != len(self.widths)
-        return is_other_shape and all(self.widths) and len(table.columns) == sum(self.widths)
 
     def to_dict(self) -> dict[str, Any]:
         categories = [
