@@ -215,7 +215,8 @@ class Table:
         """Return the columns that fitting had, by name. Without names, they go by position."""
         if names is None or self.names is None or self.names == names:
             return self._by_position(n_columns)
-        if _is_unnamed(names, self.names) or _is_unnamed(self.names, names):
+        are_numbered = all(each == tuple(range(len(each))) for each in (names, self.names))
+        if are_numbered or _is_unnamed(names, self.names) or _is_unnamed(self.names, names):
             return self._by_position(n_columns)
         wanted, table = list(map(str, names)), self
         if absent := set(wanted) - set(map(str, self.names)):
@@ -256,7 +257,7 @@ def read_table(values: Any, name: str) -> Table:
         records = [row._asdict() if isinstance(row, tuple) else row or {} for row in values]
         keys = list(dict.fromkeys(itertools.chain.from_iterable(records)))
         series = [[record.get(key) for record in records] for key in keys]
-        names, is_records = as_names(keys), True
+        names, is_records = as_names(keys), not isinstance(values[0], tuple)
     elif fields := getattr(getattr(values, "dtype", None), "names", None):
         names, series = as_names(fields), [values[field] for field in fields]
     else:
@@ -374,7 +375,7 @@ def check_names(fitted: Names | None, given: Names | None, name: str = "features
 
 def _is_unnamed(names: Names, others: Names) -> bool:
     """Whether these are pandas' default 0, 1, 2, ..., beside names that are no numbers."""
-    return names == tuple(range(len(names))) and not any(str(each).isdigit() for each in others)
+    return names == tuple(range(len(names) or 1)) and not any(str(each).isdigit() for each in others)
 
 
 def _flat_names(names: Names, lengths: Sequence[int]) -> Names:

@@ -305,7 +305,13 @@ def _read_later(value: Any, fitted: Input) -> Any:
             return Table([Column(np.empty(0))] * width, fitted.columns, 0)
         return np.empty(0 if name in ("certainty", "predictions") else (0, width))
     if name == "features":
-        return read_table(value, name).select(fitted.columns, width)
+        table = read_table(value, name)
+        if table.is_records and fitted.columns is None and width > 1:
+            raise ValueError(
+                "features holds dicts, whose keys may come in any order, but fitting saw no names "
+                "of columns. Pass rows of values, or fit on a table with names."
+            )
+        return table.select(fitted.columns, width)
     array = _READERS[name](value, name)
     if array.ndim == 2:
         fitted.check(value, array.shape[1], name)

@@ -225,6 +225,12 @@ def test_features_that_went_through_a_csv_file_give_the_same_guard():
     assert decisions[0].accepted.mean() > 0.5
 
 
+def test_dicts_are_never_read_by_position():
+    guard = fit(logits=Z, labels=Y, features=Z[:, :2])
+    with pytest.raises(ValueError, match="fitting saw no names of columns"):
+        guard.decide(logits=Z[:1], features=[{"b": 1.0, "a": 0.0}])
+
+
 @pytest.mark.parametrize("decimals", [15, 2])
 def test_labelled_rows_among_the_examples_are_left_out(decimals):
     (inputs, labels), (others, other_labels) = make_log(500), make_log(500, seed=1)

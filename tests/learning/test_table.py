@@ -61,6 +61,9 @@ def test_columns_go_by_name():
     for other in (ARROW.drop_columns("x"), [{"X": 1.0, "kind": "a", "e": None}]):
         with pytest.raises(ValueError, match=r"missing \['x'\]"):
             read(encoding, other)
+    assert_array_equal(read(encoding, [{}])[0], [[NAN] * 3])
+    with pytest.raises(ValueError, match="has 3 columns, but fitting saw 2"):
+        read(learn(pd.DataFrame(np.eye(2))), pd.DataFrame(np.eye(3)))
     with pytest.raises(ValueError, match="has 2 columns, but fitting saw 3"):
         read(encoding, np.zeros((4, 2)))
 
