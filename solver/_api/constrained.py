@@ -116,9 +116,8 @@ def solve_constrained(
     --------
     >>> import cvxpy as cp
     >>> theta = cp.Variable(2)
-    >>> simplex = [theta >= 0, cp.sum(theta) == 1]
-    >>> features, losses = [[0.0, 0.0], [1.0, 0.0]], [0, 1]
-    >>> solve_constrained(features, losses, 1.0, theta=theta, constraints=simplex).theta.round(3)
+    >>> model = {"theta": theta, "constraints": [theta >= 0, cp.sum(theta) == 1]}
+    >>> solve_constrained([[0, 0], [1, 0]], [0, 1], C=1.0, **model, tol=1e-8).theta.round(3)
     array([0.625, 0.375])
     """
     started, C = clock(), as_number(C, "C", at_least=0)

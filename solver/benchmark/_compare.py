@@ -182,7 +182,7 @@ def compare(
     columns = {"C": C, **vars(options)}
     columns = {name: value for name, value in columns.items() if value is not None}
     # One step on all rows finds bad input before any waiting, and names the row in the whole.
-    first_step = {**run, "max_iter": 1, "callback": None if callable(callback) else callback}
+    first_step: Any = {**run, "max_iter": 1, "callback": None if callable(callback) else callback}
     with warnings.catch_warnings(action="ignore", category=solver.ConvergenceWarning):
         solver.solve(**_arguments(data) | columns | first_step)
 
