@@ -38,14 +38,17 @@ _CAP_MARGIN = 1e-6
 # More training rows than this would only cost time.
 _MOST_TRAINING_ROWS = 20_000
 _KNOTS = 33
-# The random share is 0 until the rows would allow the first of these numbers of errors, and whole
-# from the second on. A rule that fewer rows certify needs every one of them.
-_ERRORS_TO_SHARE = (10, 30)
-# Its whole size for linear weights, and for a model of its own, such as stored neighbours.
-_SHARE, _LARGE_SHARE = 0.1, 0.3
+# The random share grows with the errors that the target allows among all rows, since a rule that
+# few rows certify needs every one of them. Each pair holds such numbers, and the shares at them.
+_SHARE = (10, 30), (0.0, 0.1)
+# A model of its own, such as stored neighbours, needs more rows than linear weights do.
+_LARGE_SHARE = (10, 30, 80), (0.0, 0.1, 0.3)
+# Beside the vote of examples, a few more rows add nothing.
+_SHARE_BESIDE_VOTE = (60, 100), (0.0, 0.3)
 _MOST_SHARED_ROWS = 10_000
 # A doubt on an unknown scale needs this share, and so many rows, to be ranked among.
 _SHARE_TO_RANK, _ROWS_TO_RANK = 0.03, 6
+_SHARE_WITHOUT_DOUBT = 0.3
 
 
 class Spent(NamedTuple):
@@ -64,7 +67,13 @@ def draw_rows(
 
 
 def count_first_rows(
-    n_rows: int, target: Target, *, has_log_odds: bool, has_doubt: bool = True, large: bool = False
+    n_rows: int,
+    target: Target,
+    *,
+    has_log_odds: bool,
+    has_doubt: bool = True,
+    has_vote: bool = False,
+    large: bool = False,
 ) -> int:
     """Return the size of the random share: rows that train the score whatever their doubt.
 
@@ -72,10 +81,11 @@ def count_first_rows(
     """
     if target.confidence is None:
         return n_rows
-    whole = _LARGE_SHARE if large or not has_doubt else _SHARE
-    count = n_rows * np.interp(n_rows * target.unit_risk, _ERRORS_TO_SHARE, (0, whole))
+    growth = _SHARE_BESIDE_VOTE if has_vote else _LARGE_SHARE if large else _SHARE
+    count = n_rows * float(np.interp(n_rows * target.unit_risk, *growth))
     if not has_log_odds:
-        count = max(count, _ROWS_TO_RANK, n_rows * (_SHARE_TO_RANK if has_doubt else whole))
+        least = _SHARE_TO_RANK if has_doubt else _SHARE_WITHOUT_DOUBT
+        count = max(count, _ROWS_TO_RANK, n_rows * least)
     return min(round(count), n_rows // 2, _MOST_SHARED_ROWS)
 
 

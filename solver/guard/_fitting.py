@@ -56,11 +56,13 @@ def fit(
 
     rows = draw_rows(inputs, losses, data.groups, random_state)
     has_log_odds, has_embeddings = schema.classes is not None, data.log.embeddings is not None
+    has_vote = examples is not None and examples.labels is not None
     n_first = count_first_rows(
         len(rows),
         target,
         has_log_odds=has_log_odds,
         has_doubt=has_log_odds or schema.has("certainty"),
+        has_vote=has_vote,
         large=has_embeddings,
     )
     stores_rows = has_embeddings and n_first >= _LEAST_VOTERS
@@ -91,7 +93,7 @@ def fit(
         target,
         n_first=n_first,
         has_log_odds=has_log_odds,
-        has_vote=examples is not None and examples.labels is not None,
+        has_vote=has_vote,
         groups=groups,
         by=segments,
         copies=copies_drawn,
