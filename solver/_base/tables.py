@@ -130,7 +130,7 @@ class Column:
         levels = list(map(as_category, levels))
         found = match_labels(levels, categories, name)
         if (found >= 0).all():
-            return found[codes]
+            return found.take(codes)
         is_blank = np.array(list(map(stands_for_missing, levels))) & (found < 0)
         known = [category for category in categories if category is not None]
         if known and found.max() < 0 and not is_blank.all():
@@ -138,7 +138,7 @@ class Column:
         if None in categories:  # Other marks, such as "NA", may have been rare categories.
             found[[level in (None, "") for level in levels] & is_blank] = categories.index(None)
         found[is_blank & (found < 0)] = MISSING
-        return found[codes]
+        return found.take(codes)
 
     @property
     def holds_dates(self) -> bool:
@@ -254,7 +254,7 @@ def read_table(values: Any, name: str) -> Table:
     elif isinstance(values, Mapping):
         names, series = as_names(values), list(values.values())
     elif isinstance(values, list | tuple) and _are_records(values):
-        records = [row._asdict() if isinstance(row, tuple) else row or {} for row in values]
+        records = [row._asdict() if hasattr(row, "_asdict") else row or {} for row in values]
         keys = list(dict.fromkeys(itertools.chain.from_iterable(records)))
         series = [[record.get(key) for record in records] for key in keys]
         names, is_records = as_names(keys), not isinstance(values[0], tuple)
@@ -375,7 +375,9 @@ def check_names(fitted: Names | None, given: Names | None, name: str = "features
 
 def _is_unnamed(names: Names, others: Names) -> bool:
     """Whether these are pandas' default 0, 1, 2, ..., beside names that are no numbers."""
-    return names == tuple(range(len(names) or 1)) and not any(str(each).isdigit() for each in others)
+    return names == tuple(range(len(names) or 1)) and not any(
+        str(each).isdigit() for each in others
+    )
 
 
 def _flat_names(names: Names, lengths: Sequence[int]) -> Names:

@@ -69,10 +69,11 @@ class Log:
         return len(self.doubt)
 
     def take(self, rows: NDArray[Any] | slice) -> Log:
-        parts = vars(self).values()
-        return Log(
-            *(p.take(rows) if isinstance(p, Table) else p if p is None else p[rows] for p in parts)
-        )
+        arrays: Any = {
+            name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)
+        }
+        features = None if self.features is None else self.features.take(rows)
+        return replace(self, features=features, **{name: a[rows] for name, a in arrays.items()})
 
     def as_table(self) -> Table:
         """Return the columns that tell one row from another, for finding copies."""
@@ -156,7 +157,8 @@ class Schema:
             for each in saved["inputs"]
         ]
         classes = saved["classes"] and tuple(map(label_from_json, saved["classes"]))
-        return cls(**saved | {"inputs": inputs, "classes": classes})
+        fields: Any = saved | {"inputs": inputs, "classes": classes}
+        return cls(**fields)
 
     def _log(self, arrays: dict[str, Any], is_first: bool) -> Log:
         first = self.inputs[0].name
@@ -216,7 +218,8 @@ def read_first_log(given: dict[str, Any], classes: Any, has_labels: bool) -> tup
     """Check the log that a guard is fitted on, and note its form."""
     given = {name: value for name, value in given.items() if value is not None}
     _check_keywords(set(given), classes)
-    arrays, inputs = {}, []
+    arrays: dict[str, Any] = {}
+    inputs = []
     for name, value in given.items():
         if has_no_rows(value):
             raise ValueError(f"{name} has no rows")
