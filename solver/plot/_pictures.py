@@ -10,16 +10,17 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from solver._base.arrays import Floats, VectorLike, as_losses, as_number, as_weights
+from solver._base.lazy import computed_together
 from solver.selective import Audit, Rule, RuleSet, aurc, risk_coverage_curve
 from solver.selective._target import exact_percent, is_rate, percent, risk_text
 
 # matplotlib reads text between dollar signs as a formula, unless it is told not to.
-PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+_PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 # Marks a line whose label holds a user's name, also for a later call on the same Axes.
 _IS_NAMED = "_solver_is_named"
 
 
-def as_axes(ax: Axes | None, height: float | None = None) -> Axes:
+def _as_axes(ax: Axes | None, height: float | None = None) -> Axes:
     """Return `ax`, or that of a new figure, which is at least `height` inches high."""
     if ax is None:
         # pyplot picks a GUI backend, which a caller with its own Axes may not want.
@@ -32,7 +33,7 @@ def as_axes(ax: Axes | None, height: float | None = None) -> Axes:
     return ax
 
 
-def named(value: Any, argument: str, default_name: str) -> Mapping[Any, Any]:
+def _named(value: Any, argument: str, default_name: str) -> Mapping[Any, Any]:
     if not isinstance(value, Mapping):
         return {default_name: value}
     if not value:
@@ -40,22 +41,22 @@ def named(value: Any, argument: str, default_name: str) -> Mapping[Any, Any]:
     return value
 
 
-def draw_named(ax: Axes, name: Any, *points: Any, **style: Any) -> Line2D:
-    """Draw as `ax.plot` does, under a name that `add_legend` keeps as plain text."""
+def _draw_named(ax: Axes, name: Any, *points: Any, **style: Any) -> Line2D:
+    """Draw as `ax.plot` does, under a name that `_add_legend` keeps as plain text."""
     (line,) = ax.plot(*points, **style)
     line.set_label(str(name))
     setattr(line, _IS_NAMED, True)
     return line
 
 
-def add_legend(ax: Axes, **options: Any) -> None:
+def _add_legend(ax: Axes, **options: Any) -> None:
     """List what matplotlib would, and also the named lines that it hides for a leading "_"."""
     usual, _ = ax.get_legend_handles_labels()
     lines = [line for line in ax.get_lines() if line in usual or hasattr(line, _IS_NAMED)]
     handles = [*lines, *(handle for handle in usual if handle not in lines)]
     legend = ax.legend(handles, ["-"] * len(handles), **options)
     for handle, text in zip(handles, legend.get_texts(), strict=True):
-        text.set(text=handle.get_label(), **(PLAIN_TEXT if hasattr(handle, _IS_NAMED) else {}))
+        text.set(text=handle.get_label(), **(_PLAIN_TEXT if hasattr(handle, _IS_NAMED) else {}))
 
 
 # More points than this change no pixel, and make vector files large.
@@ -98,7 +99,12 @@ def risk_coverage(
     -------
     matplotlib.axes.Axes
     """
-    scores = named(uncertainty, "uncertainty", "uncertainty")
+    scores = _named(uncertainty, "uncertainty", "uncertainty")
+    columns = {f"uncertainty[{name!r}]": column for name, column in scores.items()}
+    losses, sample_weight, *computed = computed_together(
+        losses=losses, sample_weight=sample_weight, **columns
+    ).values()
+    scores = dict(zip(scores, computed, strict=True))
     curves = {name: _curve(name, values, losses, sample_weight) for name, values in scores.items()}
     losses = as_losses(losses)
     weights = as_weights(sample_weight, len(losses))
@@ -108,20 +114,20 @@ def risk_coverage(
     }
     target = None if risk is None else as_number(risk, "risk", at_least=0)
 
-    ax = as_axes(ax)
+    ax = _as_axes(ax)
     for name, curve in curves.items():
-        color = draw_named(ax, *curve).get_color()
+        color = _draw_named(ax, *curve).get_color()
         if name in points:
             _draw_operating_point(ax, *points[name], color)
     if best:
         floor = _curve("best possible", losses, losses, weights)
-        draw_named(ax, *floor, color="0.55", linestyle="--", zorder=1.9)
+        _draw_named(ax, *floor, color="0.55", linestyle="--", zorder=1.9)
     if target is not None:
         ax.axhline(target, color="0.3", linestyle=":", label=f"target: risk {target:g}")
     ax.set(xlabel="coverage", ylabel="selective risk", xlim=(0, 1))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     _scale_risk_axis(ax)
-    add_legend(ax, loc="upper left")
+    _add_legend(ax, loc="upper left")
     return ax
 
 
@@ -203,14 +209,14 @@ def segments(source: RuleSet | Audit, *, ax: Axes | None = None) -> Axes:
     kept = set(ranked[:_MAX_SEGMENTS])
     shown = {name: line for name, line in lines.items() if name in kept}
 
-    ax = as_axes(ax, height=1.2 + _INCHES_PER_SEGMENT * len(shown))
+    ax = _as_axes(ax, height=1.2 + _INCHES_PER_SEGMENT * len(shown))
     _draw_risks(ax, list(shown.values()))
     _draw_coverages(_split_off(ax), list(shown.values()))
-    ax.set_yticks(range(len(shown)), list(map(str, shown)), **PLAIN_TEXT)
+    ax.set_yticks(range(len(shown)), list(map(str, shown)), **_PLAIN_TEXT)
     ax.set_ylim(len(shown) - 0.5, -0.5)
     if len(shown) < len(lines):
         ax.set_ylabel(f"{len(shown)} of {len(lines):,} segments")
-    add_legend(ax, ncols=3, **_ABOVE_AXES)
+    _add_legend(ax, ncols=3, **_ABOVE_AXES)
     return ax
 
 
@@ -236,7 +242,7 @@ def audit(audit: Audit, *, ax: Axes | None = None) -> Axes:
     certificates = [its.certificate for its in (audit, *audit.segments.values())]
     targets = {certificate.risk for certificate in certificates if certificate}
 
-    ax = as_axes(ax)
+    ax = _as_axes(ax)
     (line,) = ax.plot(rows, risk, marker="o", markevery=[-1], label="risk so far")
     if low is not None and high is not None:
         label = f"{exact_percent(audit.confidence)} interval"
@@ -256,7 +262,7 @@ def audit(audit: Audit, *, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     if audit._is_rate:
         ax.yaxis.set_major_formatter(PercentFormatter(1))
-    add_legend(ax, ncols=2, **_ABOVE_AXES)
+    _add_legend(ax, ncols=2, **_ABOVE_AXES)
     return ax
 
 
@@ -368,19 +374,19 @@ def convergence(
     """
     if not isinstance(x, str) or x not in _X_LABELS:
         raise ValueError(f"x must be 'n_iter' or 'seconds', got {x!r}")
-    histories = {name: _history(run) for name, run in named(result, "result", "gap").items()}
+    histories = {name: _history(run) for name, run in _named(result, "result", "gap").items()}
 
-    ax = as_axes(ax)
+    ax = _as_axes(ax)
     for name, history in histories.items():
         steps = [getattr(record, x) for record in history]
         gaps = np.maximum([record.relative_gap for record in history], np.finfo(np.float64).eps)
-        draw_named(ax, name, steps, gaps, marker="o", markersize=4, markevery=[-1])
+        _draw_named(ax, name, steps, gaps, marker="o", markersize=4, markevery=[-1])
     ax.set(xlabel=_X_LABELS[x], ylabel="certified relative gap", yscale="log")
     ax.set_xlim(left=0, auto=None)
     if x == "n_iter":
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if isinstance(result, Mapping):
-        add_legend(ax, loc="upper right")
+        _add_legend(ax, loc="upper right")
     return ax
 
 
@@ -407,12 +413,12 @@ def comparison(comparison: "Comparison", *, ax: Axes | None = None) -> Axes:
     for record in comparison.records:
         runs.setdefault(record["contestant"], []).append(record)
 
-    ax = as_axes(ax)
+    ax = _as_axes(ax)
     marked = set().union(*(_draw_contestant(ax, name, its) for name, its in runs.items()))
     for label in sorted(marked):
         ax.plot([], [], _MARKERS[label], color="0.3", markerfacecolor="white", label=label)
     ax.set(xlabel="rows", ylabel="seconds", xscale="log", yscale="log")
-    add_legend(ax, loc="best")
+    _add_legend(ax, loc="best")
     return ax
 
 
@@ -423,7 +429,7 @@ def _draw_contestant(ax: Axes, name: str, runs: list[Any]) -> set[str]:
         name += f" ({untimed[0]['outcome'].replace('_', ' ')} at {untimed[0]['n_rows']:,} rows)"
     rows, seconds = ([run[key] for run in timed] for key in ("n_rows", "seconds"))
     converged = [run["outcome"] == "converged" for run in timed]
-    line = draw_named(ax, name, rows, seconds, marker="o", markevery=converged)
+    line = _draw_named(ax, name, rows, seconds, marker="o", markevery=converged)
     marked = set()
     for run in timed:
         if run["outcome"] != "converged":

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solver._base.arrays import Floats, LabelsLike, VectorLike
-from solver._base.labels import encode_labels, label_to_json
+from solver._base.labels import encode_labels, label_to_json, match_labels
+from solver._base.lazy import computed_together
 from solver.selective._draws import rows_by_code
 from solver.selective._p_values import ERRORS, LossRange, refuse_losses
 from solver.selective._ranking import Counts, allows_underflow, as_scores
@@ -42,7 +43,7 @@ class Audit:
     n_rows : int
         The rows of the log.
     n_labelled : int
-        Those that were accepted and have a loss.
+        Those that were accepted and have a loss, less any that look like retries.
     coverage : float
         The accepted share of the rows. With groups, here and below each group counts equally.
     risk : float or None
@@ -189,17 +190,20 @@ def audit(
     >>> audit(rule, rng.random(1000), rng.random(1000) < 0.12).alarm
     True
     """
+    if not isinstance(rule, Rule | RuleSet):
+        raise TypeError(f"rule must be a Rule or a RuleSet, got {type(rule).__name__}")
+    uncertainty, losses, by, groups = computed_together(
+        uncertainty=uncertainty, losses=losses, by=by, groups=groups
+    ).values()
     scores = as_scores(uncertainty)
     if isinstance(rule, RuleSet):
         if by is None:
             raise ValueError("by is needed to audit a RuleSet: give each row's segment")
-        log = Log.of(rule.acceptance_probability(scores, by), losses, groups)
+        log = Log.of(scores, rule.acceptance_probability(scores, by), losses, groups)
         return _audit_segments(rule, log, by, groups is not None)
-    if not isinstance(rule, Rule):
-        raise TypeError(f"rule must be a Rule or a RuleSet, got {type(rule).__name__}")
     if by is not None:
         raise ValueError("by needs a RuleSet, since a single Rule promises nothing by segment")
-    log = Log.of(rule.acceptance_probability(scores), losses, groups)
+    log = Log.of(scores, rule.acceptance_probability(scores), losses, groups)
     terms = _Terms.of([rule], log, groups is not None)
     return terms.audit_rule(rule.certificate, log, risk_share=1.0, coverage_share=1.0)
 
@@ -312,7 +316,15 @@ def _audit_segments(rules: RuleSet, log: Log, by: LabelsLike, grouped: bool) -> 
     terms = _Terms.of(list(rules.rules.values()), log, grouped)
     certificates = {name: rule.certificate for name, rule in rules.rules.items()}
     share = 1 / max(sum(bool(c and c.n_accepted) for c in certificates.values()), 1)
-    names, codes = encode_labels(by, "by")
+    labels, codes = encode_labels(by, "by")
+    # The log may hold a segment in another type than fitting did, or in several.
+    known = list(certificates)
+    meant = [
+        known[at] if at >= 0 else label
+        for label, at in zip(labels, match_labels(labels, known, "by"), strict=True)
+    ]
+    places = {name: place for place, name in enumerate(dict.fromkeys(meant))}
+    names, codes = list(places), np.array([places[name] for name in meant])[codes]
     segments = {
         name: terms.audit_rule(certificates.get(name), log.take(rows), share / 2, share)
         for name, rows in zip(names, rows_by_code(codes, len(names)), strict=True)

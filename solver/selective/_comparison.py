@@ -23,6 +23,7 @@ from solver._base.arrays import (
     as_number,
 )
 from solver._base.labels import Codes, encode_labels, label_to_json
+from solver._base.lazy import computed_together
 from solver.selective._curves import area_over_ties, aurc
 from solver.selective._draws import shares_of_group
 from solver.selective._ranking import allows_underflow, as_scores
@@ -127,8 +128,19 @@ def compare_scores(
     True
     """
     confidence = as_number(confidence, "confidence", above=0, below=1)
-    checked = as_losses(losses)
-    columns = _as_named_scores(scores, len(checked))
+    if not hasattr(scores, "items"):
+        raise TypeError(f"scores must be a dict of named scores, got {type(scores).__name__}")
+    if not (given := dict(scores.items())):
+        raise ValueError("scores is empty, so there is nothing to compare")
+    rows = computed_together(
+        losses=losses,
+        groups=groups,
+        **{f"scores[{name!r}]": column for name, column in given.items()},
+    )
+    checked, groups = as_losses(rows.pop("losses")), rows.pop("groups")
+    columns = {
+        name: as_scores(rows[key], key, len(checked)) for name, key in zip(given, rows, strict=True)
+    }
     units, weights = np.arange(len(checked)), None
     if groups is not None:
         units = encode_labels(groups, "groups", len(checked))[1]
@@ -198,12 +210,3 @@ def _bins(scores: Floats) -> Codes:
         return ties
     middles = (np.cumsum(sizes) - sizes / 2) / len(scores)
     return (np.sqrt(middles) * _MAX_BINS).astype(np.intp)[ties]
-
-
-def _as_named_scores(scores: Mapping[Any, VectorLike], n_rows: int) -> dict[Any, Floats]:
-    if not hasattr(scores, "items"):
-        raise TypeError(f"scores must be a dict of named scores, got {type(scores).__name__}")
-    columns = {name: as_scores(s, f"scores[{name!r}]", n_rows) for name, s in scores.items()}
-    if not columns:
-        raise ValueError("scores is empty, so there is nothing to compare")
-    return columns

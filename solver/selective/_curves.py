@@ -175,8 +175,8 @@ def coverage_at_risk(
 ) -> float:
     """Return the largest coverage whose selective risk on these rows is at most `risk`.
 
-    This is the coverage of ``rule_for_risk(uncertainty, losses, risk)``, so it may end inside a
-    row, never includes a score of +inf, and is 0 if no coverage meets the target.
+    This is the coverage of `rule_for_risk` with ``confidence=None``, so it may end inside a row,
+    never includes a score of +inf, and is 0 if no coverage meets the target.
 
     Parameters
     ----------

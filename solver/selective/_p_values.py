@@ -19,7 +19,7 @@ from solver.selective._ranking import Counts
 # Tests of "the mean loss is at least the target", for the losses that a caller declares.
 #
 # A p-value here is valid for independent rows that each have a mean of at least the target, and
-# never falls when a loss grows. docs/proofs.md has the proofs.
+# never falls when a loss grows. docs/guarantees.md has the proofs.
 
 LossValues: TypeAlias = VectorLike | MatrixLike | Set[float]
 

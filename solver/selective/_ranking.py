@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.arrays import Floats, VectorLike, as_losses, as_vector, as_weights
+from solver._base.lazy import computed_together
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,6 +52,9 @@ class Ranking:
         cls, uncertainty: VectorLike, losses: VectorLike, sample_weight: VectorLike | None = None
     ) -> Self:
         """Check and sort a caller's rows."""
+        uncertainty, losses, sample_weight = computed_together(
+            uncertainty=uncertainty, losses=losses, sample_weight=sample_weight
+        ).values()
         scores = as_scores(uncertainty)
         checked = as_losses(losses, length=len(scores))
         return cls.sort(scores, checked, as_row_weights(sample_weight, len(scores)))

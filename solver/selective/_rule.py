@@ -21,8 +21,9 @@ from solver._base.arrays import (
     as_seed,
     as_stream,
 )
-from solver._base.files import FilePath, encode_float, read_document, write_document
+from solver._base.files import PathOrFile, encode_float, read_document, write_document
 from solver._base.labels import encode_labels, label_from_json, label_to_json, lookup_labels
+from solver._base.lazy import computed_together
 from solver.selective._ranking import as_scores
 
 # A longer table would bury what follows it. `to_dict` has every line.
@@ -231,23 +232,23 @@ class Rule:
             "certificate": self.certificate.to_dict() if self.certificate else None,
         }
 
-    def save(self, path: FilePath) -> None:
+    def save(self, path: PathOrFile) -> None:
         """Write the rule and its certificate as strict JSON.
 
         Parameters
         ----------
-        path : str or path
-            A failed write leaves an old file there intact.
+        path : str, path or binary file
+            A failed write leaves an old file at a path intact.
         """
         write_document(path, "rule", _RULE_FORMAT_VERSION, self.to_dict())
 
     @classmethod
-    def load(cls, path: FilePath) -> Rule:
+    def load(cls, path: PathOrFile) -> Rule:
         """Read a rule that `save` wrote.
 
         Parameters
         ----------
-        path : str or path
+        path : str, path or binary file
             Any other file, or a damaged one, is a ValueError.
         """
         return read_document(path, "rule", _RULE_FORMAT_VERSION, _read_rule)
@@ -351,10 +352,11 @@ class RuleSet:
         by : array-like of shape (n,)
             Each row's segment.
         """
+        uncertainty, by = computed_together(uncertainty=uncertainty, by=by).values()
         scores = as_batch(uncertainty)
         if len(scores) == 0 and as_array(by, "by").size == 0:
             return scores
-        codes = lookup_labels(by, list(self.rules), "by", len(scores), explain=True)
+        codes = lookup_labels(by, list(self.rules), "by", len(scores))
         # An unseen segment has the code -1, and so gets the last entry.
         settings = [(rule.threshold, rule.tie_probability) for rule in self.rules.values()]
         return acceptance(scores, *np.array([*settings, (-np.inf, 0.0)])[codes].T)
@@ -394,23 +396,23 @@ class RuleSet:
         ]
         return {"segments": segments}
 
-    def save(self, path: FilePath) -> None:
+    def save(self, path: PathOrFile) -> None:
         """Write the rules and their certificates as strict JSON.
 
         Parameters
         ----------
-        path : str or path
-            A failed write leaves an old file there intact.
+        path : str, path or binary file
+            A failed write leaves an old file at a path intact.
         """
         write_document(path, "rule set", _RULE_SET_FORMAT_VERSION, self.to_dict())
 
     @classmethod
-    def load(cls, path: FilePath) -> Self:
+    def load(cls, path: PathOrFile) -> Self:
         """Read the rules that `save` wrote.
 
         Parameters
         ----------
-        path : str or path
+        path : str, path or binary file
             Any other file, or a damaged one, is a ValueError.
         """
         return read_document(

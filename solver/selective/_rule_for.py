@@ -9,6 +9,7 @@ import numpy as np
 
 from solver._base.arrays import LabelsLike, Seed, VectorLike, as_losses, as_number, as_weights
 from solver._base.labels import encode_labels
+from solver._base.lazy import computed_together
 from solver.selective._p_values import LossValues
 from solver.selective._ranking import as_scores
 from solver.selective._rule import Rule, RuleSet
@@ -233,6 +234,9 @@ def _rule(
     random_state: Seed = 0,
 ) -> Rule | RuleSet:
     """Read a caller's rows, and set the rule on them."""
+    uncertainty, losses, sample_weight, groups, by = computed_together(
+        uncertainty=uncertainty, losses=losses, sample_weight=sample_weight, groups=groups, by=by
+    ).values()
     scores = as_scores(uncertainty)
     n_rows = len(scores)
     found: Rule | RuleSet = target.rule(

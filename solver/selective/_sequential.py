@@ -16,12 +16,12 @@ from solver._base.arrays import (
     is_missing,
 )
 from solver._base.labels import Codes, encode_labels
-from solver.selective._draws import shares_of_group
+from solver.selective._draws import find_copies, shares_of_group
 from solver.selective._ranking import Counts
 
 # Tests and intervals that stay valid however often a growing log is looked at.
 #
-# docs/proofs.md has the proofs.
+# docs/guarantees.md has the proofs.
 
 # A new bet starts this often, so that a long good past cannot hide a change. Shorter saves a few
 # rows of delay, and leaves less capital for each bet.
@@ -33,6 +33,8 @@ _LARGEST_STAKE_ODDS = 4.0
 # Above the logarithm of any threshold, and below that of the largest float.
 _LOG_WEALTH_CAP = 500.0
 _BISECTIONS = 40
+# The most rows between a request and its retry. More would count popular queries too seldom.
+_ROWS_TO_RETRY = 20
 
 
 class Stream(NamedTuple):
@@ -155,11 +157,13 @@ class Log:
     looks: list[Look] | None = None
 
     @classmethod
-    def of(cls, accepted: Floats, losses: VectorLike | None, groups: LabelsLike | None) -> Self:
+    def of(
+        cls, scores: Floats, accepted: Floats, losses: VectorLike | None, groups: LabelsLike | None
+    ) -> Self:
         rows = np.arange(len(accepted))
         known = np.full(len(rows), np.nan) if losses is None else _as_partial(losses, len(rows))
         if groups is None:
-            return cls(rows, accepted, known, rows, np.ones(len(rows)))
+            return cls(rows, accepted, _without_retries(scores, known), rows, np.ones(len(rows)))
         _, codes = encode_labels(groups, "groups", len(rows))
         _, first_rows = np.unique(codes, return_index=True)
         named = first_rows[codes]
@@ -198,6 +202,21 @@ class Log:
             if row is not None:
                 return int(look.rows[np.searchsorted(look.rows, row, side="right")])
         return None
+
+
+def _without_retries(scores: Floats, losses: Floats) -> Floats:
+    """Take the label from each row that repeats a request, so that the request counts once.
+
+    A retry soon follows its request, unless all were logged equally often. Popular queries recur
+    at any distance, and keep their weight.
+    """
+    copies = find_copies([scores], losses)
+    if copies is None:
+        return losses
+    rows = np.argsort(copies, kind="stable")
+    is_uniform = np.ptp(np.bincount(copies)[copies[~np.isnan(losses)]]) == 0
+    repeats = (np.diff(copies[rows]) == 0) & (is_uniform | (np.diff(rows) <= _ROWS_TO_RETRY))
+    return np.where(np.isin(np.arange(len(rows)), rows[1:][repeats]), np.nan, losses)
 
 
 def _as_partial(losses: VectorLike, n_rows: int) -> Floats:

@@ -6,7 +6,6 @@ Other packages reach the private parts of `selective` through this module alone,
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ import numpy as np
 
 from solver._base.arrays import Floats, Seed, as_array, as_losses, as_number, as_seed
 from solver._base.errors import warn
-from solver._base.labels import Codes, encode_labels, lookup_labels
+from solver._base.labels import Codes, encode_labels, match_labels
 from solver.selective._certifying import Evidence, snap_to_threshold
 from solver.selective._draws import (
     find_copies,
@@ -231,15 +230,13 @@ class Target:
         if not isinstance(self.risk, dict):
             return dict.fromkeys(names, self.risk), codes
         # A segment with a target and no rows is kept, and reported as too small.
-        found = np.full(n_rows, -1)
-        with contextlib.suppress(TypeError):
-            found = lookup_labels(by, list(self.risk), "by", n_rows)
-        if (found < 0).any():
+        found = match_labels(names, list(self.risk), "by")
+        if found.min() < 0:
             raise ValueError(
-                f"risk has no target for the segment {names[codes[found.argmin()]]!r} of by. It "
-                f"has keys such as {list(self.risk)[:3]}."
+                f"risk has no target for the segment {names[found.argmin()]!r} of by. It has keys "
+                f"such as {list(self.risk)[:3]}."
             )
-        return self.risk, found
+        return self.risk, found[codes]
 
     def _rankings(
         self,

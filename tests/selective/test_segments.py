@@ -130,12 +130,12 @@ def test_an_empty_batch_gives_an_empty_mask():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: rules_for_risk([1], [0], {"0": 0.1}, by=[0]), ValueError, "no target for.* 0 of"),
+        (lambda: rules_for_risk([1], [0], {"a": 0.1}, by=[0]), ValueError, "no target for.* 0 of"),
         (lambda: rules_for_risk([1], [0], {0: -1}, by=[0]), ValueError, r"risk\[0\] must be at"),
         (lambda: rules_for_risk([1], [0], 0.1, by=[0, 1]), ValueError, "by has 2 rows"),
         (lambda: rules_for_risk([1], [0], 0.1, by=[np.nan]), ValueError, "by has NaN"),
         (lambda: RuleSet({"a": 0.5}), TypeError, "rules must be a dict with a Rule"),
-        (lambda: RuleSet({"1": Rule(1)}).accept([0], [1]), TypeError, "by holds labels such as 1"),
+        (lambda: RuleSet({"a": Rule(1)}).accept([0], [1]), TypeError, "by holds labels such as 1"),
     ],
 )
 def test_bad_input_is_refused(call, error, message):
