@@ -4,16 +4,22 @@ Each row has u uniform on [0, 1] and a loss whose mean is a known function of u,
 coverage and risk of any rule are integrals. The score is u, or u rounded down to a few levels.
 """
 
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+from scipy import stats
 from scipy.integrate import cumulative_trapezoid
+from scipy.special import softmax
 
 from benchmarks import Row, Run
-from solver.selective import Rule
-from solver.selective._targets import attempt_rule
+from benchmarks.datasets import log_path
+from solver.selective import rows_needed
+from solver.selective._target import Target, check_certainty
 
 RISK, CONFIDENCE = 0.02, 0.95
 GRID = np.linspace(0, 1, 100_001)
@@ -58,6 +64,7 @@ def flat(risk: float) -> Callable[[Floats], Floats]:
 
 
 SCENARIOS = (
+    Scenario("0.5 u^4", quartic, 300),
     Scenario("0.5 u^4", quartic, 500),
     Scenario("0.5 u^4", quartic, 5000),
     Scenario("0.01 + 0.3 u^8", error_floor, 5000),
@@ -84,18 +91,29 @@ def draw(scenario: Scenario, rng: np.random.Generator) -> tuple[Floats, Floats]:
     return scores, losses.astype(np.float64)
 
 
-def certify(scenario: Scenario, scores: Floats, losses: Floats) -> Rule:
-    max_loss = None if scenario.losses == "binary" else 1.0
-    # This is `rule_for_risk` without its warning, whose advice would take most of the time.
-    return attempt_rule(scores, losses, RISK, confidence=CONFIDENCE, max_loss=max_loss).rule
+def coverage_of(
+    scores: Floats,
+    losses: Any,
+    risk: float = RISK,
+    confidence: float | None = CONFIDENCE,
+    max_loss: float | None = None,
+    **rows: Any,
+) -> float:
+    """Return the threshold of `rule_for_risk`, without its warning, which takes the longest."""
+    target = Target.of(risk=risk, confidence=confidence, max_loss=max_loss)
+    return float(np.clip(target.rule(scores, 1.0 * losses, quiet=True, **rows).threshold, 0, 1))
 
 
-def simulate(scenario: Scenario, samples: int, seed: int = 0) -> Outcome:
+def simulate(scenario: Scenario, samples: int, confidence: float | None = CONFIDENCE) -> Outcome:
     """Certify a rule on each of `samples` samples, and judge it on the true distribution."""
-    rng = np.random.default_rng(seed)
+    rng, terms = (
+        np.random.default_rng(0),
+        (RISK, confidence, None if scenario.losses == "binary" else 1.0),
+    )
     # The share of rows below a threshold is that threshold, or the next level.
-    thresholds = [certify(scenario, *draw(scenario, rng)).threshold for _ in range(samples)]
-    coverage = np.clip(thresholds, 0, 1)
+    coverage = np.array(
+        [coverage_of(*draw(scenario, rng), *terms, whole_ties=True) for _ in range(samples)]
+    )
     if scenario.levels:
         coverage = np.ceil(coverage * scenario.levels - 1e-9) / scenario.levels
     excess = cumulative_trapezoid(scenario.mean_loss(GRID) - RISK, GRID, initial=0)
@@ -107,11 +125,296 @@ def simulate(scenario: Scenario, samples: int, seed: int = 0) -> Outcome:
     )
 
 
-def rules(run: Run) -> Iterator[Row]:
+def rule_table(run: Run) -> Iterator[Row]:
+    """Beside each certified rule stands the paper's, which meets the target on the sample."""
+    samples = 2 if run.quick else 2000
     for scenario in SCENARIOS:
         case = {"mean_loss": scenario.name, "losses": scenario.losses, "rows": scenario.rows}
-        outcome = simulate(scenario, samples=2 if run.quick else 4000)
-        yield case | {"levels": scenario.levels} | outcome._asdict()
+        plain = simulate(scenario, samples // 2, confidence=None)
+        yield (
+            case
+            | {"levels": scenario.levels}
+            | simulate(scenario, samples)._asdict()
+            | {"uncertified_coverage": plain.coverage, "uncertified_broken": plain.broken}
+        )
 
 
-TABLES = {"rules": rules}
+def sorted_logs(rng: np.random.Generator) -> dict[str, tuple[Floats, float]]:
+    """Return logs of equal scores, as the errors of each group, and a risk that they miss."""
+    five = np.arange(5)
+    return {
+        "902 rows, errors first": (np.sort(rng.random(902) < 0.201)[::-1, None], 0.2),
+        "345 groups of 5, errors last": (np.sort(rng.random((345, 5)) < 0.201), 0.2),
+        "345 groups of 5, half with one error, last": (
+            np.sort(rng.random(345) < 0.505)[:, None] & (five == 4),
+            0.1,
+        ),
+        "100 to 999 groups of 5, each with one error, last": (
+            np.tile(five == 4, (rng.integers(100, 1000), 1)),
+            0.199,
+        ),
+    }
+
+
+def order_table(run: Run) -> Iterator[Row]:
+    """A seed can be lucky for one kind of log, so also show the worst of several seeds."""
+    rng, samples, seeds = np.random.default_rng(0), 2 if run.quick else 1000, range(8)
+    found = defaultdict(list)
+    for _ in range(samples):
+        for name, (errors, risk) in sorted_logs(rng).items():
+            n_groups, size = errors.shape
+            rows, groups = (
+                (np.zeros(errors.size), 1.0 * errors.ravel()),
+                np.arange(errors.size) // size,
+            )
+            ours = [coverage_of(*rows, risk, groups=groups, random_state=seed) for seed in seeds]
+            places = [np.random.default_rng(seed).integers(size, size=n_groups) for seed in seeds]
+            drawn = [1.0 * errors[np.arange(n_groups), place] for place in places]
+            found[name].append([ours, [coverage_of(0 * each, each, risk) for each in drawn]])
+    for name, coverages in found.items():
+        ours, by_place = np.mean(np.array(coverages) > 0, axis=0)
+        yield {
+            "log": name,
+            "broken": ours[0],
+            "broken_at_worst_seed": ours.max(),
+            "drawn_by_place_at_worst_seed": by_place.max(),
+        }
+
+
+#: How often each of so many requests is logged.
+RETRIES: dict[str, Callable[[np.random.Generator, int], Any]] = {
+    "once": lambda rng, n: 1,
+    "twice": lambda rng, n: 2,
+    "five times": lambda rng, n: 5,
+    "1 to 8 times": lambda rng, n: rng.integers(1, 9, n),
+    "geometric, mean 3": lambda rng, n: rng.geometric(1 / 3, n),
+    "a tenth ten times": lambda rng, n: 1 + 9 * (rng.random(n) < 0.1),
+}
+
+
+def simulate_retries(
+    name: str, mean_loss: Callable[[Floats], Floats], n: int, samples: int, digits: int = 17
+) -> Floats:
+    """Return each sample's threshold, and the one that takes every row as a new request."""
+    rng, found = np.random.default_rng(0), []
+    for _ in range(samples):
+        u, rows = rng.random(n), np.repeat(np.arange(n), RETRIES[name](rng, n))
+        log = u.round(digits)[rows], 1.0 * (rng.random(n) < mean_loss(u))[rows]
+        found.append([coverage_of(*log), coverage_of(*log, copies=np.arange(len(rows)))])
+    return np.transpose(found)
+
+
+def retry_table(run: Run) -> Iterator[Row]:
+    worlds = [(GROUPS[0], 600, 17), (GROUPS[3], 600, 17), (GROUPS[3], 150, 17), (GROUPS[0], 600, 2)]
+    for (world, n, digits), name in itertools.product(worlds, RETRIES):
+        ours, plain = simulate_retries(name, world.mean_loss, n, 2 if run.quick else 1000, digits)
+        case = {"mean_loss": world.name, "requests": n, "digits": digits, "logged": name}
+        yield case | {
+            "coverage": ours.mean(),
+            "broken": (ours > world.optimum).mean(),
+            "every_row_coverage": plain.mean(),
+            "every_row_broken": (plain > world.optimum).mean(),
+        }
+
+
+def popular_table(run: Run) -> Iterator[Row]:
+    """Honest traffic of 20,000 queries, whose popularity follows Zipf's law."""
+    rng, ranks = np.random.default_rng(0), np.arange(1, 20_001)
+    traffic = 1 / ranks / (1 / ranks).sum()
+    for n_rows in (600, 3000):
+        found = []
+        for _ in range(2 if run.quick else 500):
+            u, rows = rng.random(len(ranks)), rng.choice(len(ranks), n_rows, p=traffic)
+            errors = 1.0 * (rng.random(len(u)) < quartic(u))
+            options = ({}, {"copies": np.arange(n_rows)})
+            accepted = [u < coverage_of(u[rows], errors[rows], **each) for each in options]
+            found.append([(traffic @ a, traffic @ (a * (errors - RISK)) > 0) for a in accepted])
+        names = ["coverage", "broken", "every_row_coverage", "every_row_broken"]
+        yield {"rows": n_rows} | dict(zip(names, np.mean(found, axis=0).ravel(), strict=True))
+
+
+def real_log_table(run: Run) -> Iterator[Row]:
+    """No honest log may be refused, or lose coverage to the search for retries."""
+    rng, target = np.random.default_rng(0), Target.of(risk=0.1)
+    for name, (certainty, errors) in _real_logs(run).items():
+        for n_rows, digits in itertools.product((50, 100, 300, 1000, 2500), (17, 2)):
+            refused, lost, samples = 0, 0.0, 2 if run.quick else 100
+            for _ in range(samples):
+                rows = rng.choice(len(errors), n_rows, replace=False)
+                doubt = -certainty.round(digits)
+                try:
+                    check_certainty(-doubt[rows], errors[rows])
+                    for sign, copies in ((-1, None), (1, np.arange(n_rows))):
+                        rule = target.rule(doubt[rows], errors[rows], copies=copies, quiet=True)
+                        lost += sign * rule.accept(doubt).mean() / samples
+                except ValueError:
+                    refused += 1
+            yield {
+                "log": name,
+                "rows": n_rows,
+                "digits": digits,
+                "refused": refused,
+                "coverage_lost": round(lost, 6),
+            }
+
+
+def _real_logs(run: Run) -> dict[str, tuple[Floats, Floats]]:
+    """Return each log's largest probabilities, and its errors."""
+    table = pd.read_csv(log_path("resnet110_cifar10.csv", run.data))
+    logs = {"resnet110": (table.confidence, table.true_label != table.pred_label)}
+    for name in ("banking77", "cifar10", "imdb", "mmlu"):
+        with np.load(log_path(f"{name}.npz", run.data)) as file:
+            if name == "banking77":
+                held_out = ~file["trained_on"]
+                chances, y = softmax(file["logits"][held_out], axis=1), file["y"][held_out]
+            else:
+                chances, y = file["probabilities"], file["y"]
+        chances = chances.mean(axis=1) if chances.ndim == 3 else chances
+        logs[name] = chances.max(axis=1), chances.argmax(axis=1) != y
+    return {name: (np.asarray(c, float), np.asarray(e, float)) for name, (c, e) in logs.items()}
+
+
+JUST_OVER = RISK + 1e-5
+# The coverage at which the selective risk of `quartic` reaches the target.
+QUARTIC_OPTIMUM = (10 * RISK) ** 0.25
+
+
+class Groups(NamedTuple):
+    """Groups of near-copies, which share their loss and nearly their score."""
+
+    name: str
+    mean_loss: Callable[[Floats], Floats]
+    #: The widest coverage that keeps the target.
+    optimum: float
+    n_groups: int
+    #: The mean size of a group without an error, and of one with.
+    sizes: tuple[float, float] = (8, 8)
+
+
+GROUPS = (
+    Groups("0.5 u^4", quartic, QUARTIC_OPTIMUM, 200),
+    Groups("0.5 u^4", quartic, QUARTIC_OPTIMUM, 600),
+    Groups("0.5 u^4", quartic, QUARTIC_OPTIMUM, 2000),
+    Groups("0.02001", flat(JUST_OVER), 0, 600),
+    Groups("0.02001, errors in small groups", flat(JUST_OVER), 0, 600, (8, 2)),
+)
+SEGMENT_SIZES = (4000, 2000, 1000, 1000, 500, 500, 500, 300, 100, 20)
+BUDGETS: tuple[tuple[float, float, dict[str, float]], ...] = (
+    (0.02, 0.002, {}),
+    (0.02, 0.005, {}),
+    (0.02, 0.01, {}),
+    (0.05, 0.03, {}),
+    (0.05, 0.03, {"coverage": 1.0}),
+    (0.1, 0.05, {"coverage": 0.5, "confidence": 0.99, "power": 0.8}),
+    (0.3, 0.1, {}),
+)
+
+
+def simulate_groups(case: Groups, samples: int, seed: int = 0) -> dict[str, Floats]:
+    """Return each sample's true coverage under three ways to treat the groups."""
+    rng, found = np.random.default_rng(seed), []
+    for _ in range(samples):
+        u = rng.random(case.n_groups)
+        wrong = rng.random(case.n_groups) < case.mean_loss(u)
+        sizes = rng.geometric(1 / np.where(wrong, *case.sizes[::-1]))
+        groups, first = np.repeat(np.arange(case.n_groups), sizes), np.cumsum(sizes) - sizes
+        scores, errors = (u[groups] + rng.normal(0, 1e-5, len(groups))) % 1, wrong[groups]
+        found.append(
+            (
+                coverage_of(scores, errors, groups=groups),
+                coverage_of(scores[first], errors[first]),
+                coverage_of(scores, errors),
+            )
+        )
+    return dict(zip(("groups=", "one row of each", "ignored"), np.transpose(found), strict=True))
+
+
+def simulate_segments(
+    mean_loss: Callable[[Floats], Floats], samples: int, seed: int = 0
+) -> dict[str, Floats]:
+    """Return each sample's true coverage in each segment, certified together and apart."""
+    rng, together, apart = np.random.default_rng(seed), [], []
+    shares = np.divide(SEGMENT_SIZES, sum(SEGMENT_SIZES))
+    for _ in range(samples):
+        by = rng.choice(len(shares), sum(SEGMENT_SIZES), p=shares)
+        u = rng.random(len(by))
+        errors = rng.random(len(by)) < mean_loss(u)
+        rules = (
+            Target.of(risk=RISK, has_segments=True).rule(u, 1.0 * errors, by=by, quiet=True).rules
+        )
+        together.append([np.clip(rule.threshold, 0, 1) for rule in rules.values()])
+        apart.append([coverage_of(u[by == name], errors[by == name]) for name in rules])
+    return {"rules_for_risk": np.array(together), "each at 95 %": np.array(apart)}
+
+
+def reached_share(
+    n_rows: int,
+    risk: float,
+    true_risk: float,
+    samples: int,
+    rng: np.random.Generator,
+    *,
+    coverage: float = 0.9,
+    confidence: float = CONFIDENCE,
+) -> float:
+    """Return how often the real procedure's true coverage reaches `coverage`."""
+    draws = ((rng.random(n_rows), rng.random(n_rows) < true_risk) for _ in range(samples))
+    return float(np.mean([coverage_of(*d, risk, confidence=confidence) >= coverage for d in draws]))
+
+
+def group_table(run: Run) -> Iterator[Row]:
+    samples = 2 if run.quick else 1000
+    for case in GROUPS:
+        for name, found in simulate_groups(case, samples).items():
+            figures = {"coverage": found.mean(), "broken": (found > case.optimum).mean()}
+            yield {"mean_loss": case.name, "groups": case.n_groups, "treatment": name} | figures
+
+
+def segment_table(run: Run) -> Iterator[Row]:
+    samples = 2 if run.quick else 1000
+    for case in (GROUPS[0], GROUPS[3]):
+        for name, found in simulate_segments(case.mean_loss, samples).items():
+            coverage = np.average(found, axis=1, weights=SEGMENT_SIZES).mean()
+            broken = (found > case.optimum).any(axis=1).mean()
+            yield {"mean_loss": case.name, "rules": name, "coverage": coverage, "broken": broken}
+
+
+def budget_table(run: Run) -> Iterator[Row]:
+    samples = 2 if run.quick else 1000
+    for risk, true_risk, options in BUDGETS[-1:] if run.quick else BUDGETS:
+        rng, terms = np.random.default_rng(0), dict(options)
+        rows, power = rows_needed(risk, true_risk, **options), terms.pop("power", 0.9)
+        single = _single_test_rows(risk, true_risk, terms.get("confidence", CONFIDENCE), power)
+        # Power does not rise evenly with the rows, so look from below.
+        sizes = np.unique(np.geomspace(single, 1.1 * rows, 20).astype(int)).tolist()
+        enough = (
+            n for n in sizes if reached_share(n, risk, true_risk, samples, rng, **terms) >= power
+        )
+        yield {
+            "risk": risk,
+            "true_risk": true_risk,
+            "options": ", ".join(f"{name} {value:g}" for name, value in options.items()),
+            "rows_needed": rows,
+            "least": next(enough, 0),
+            "its_power": reached_share(rows, risk, true_risk, samples, rng, **terms),
+            "one_test": single,
+        }
+
+
+def _single_test_rows(risk: float, true_risk: float, confidence: float, power: float) -> int:
+    """The usual answer: the rows at which one binomial test of them all has the power."""
+    rows = np.arange(1, 20_000)
+    tolerated = stats.binom.ppf(1 - confidence, rows, risk) - 1
+    return int(rows[stats.binom.cdf(tolerated, rows, true_risk) >= power][0])
+
+
+TABLES = {
+    "rules": rule_table,
+    "order": order_table,
+    "retries": retry_table,
+    "popular": popular_table,
+    "logs": real_log_table,
+    "groups": group_table,
+    "segments": segment_table,
+    "budget": budget_table,
+}

@@ -1,5 +1,7 @@
 """Whether a rule still keeps its promise on the traffic that it meets."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field

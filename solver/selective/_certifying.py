@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from solver._base.arrays import Floats
 from solver._base.labels import Codes
-from solver.selective._draws import first_of_each
+from solver.selective._draws import first_of_each, stable_order
 from solver.selective._p_values import LossRange, binomial_cdf
 from solver.selective._ranking import Counts, Ranking, allows_underflow
 
@@ -68,7 +68,8 @@ class Evidence:
     @cached_property
     def ranking(self) -> Ranking:
         """The tested rows that a rule can accept."""
-        return Ranking.sort(self.scores[self.tested], self.losses[self.tested]).acceptable()
+        rows = slice(None) if self.tested.all() else self.tested
+        return Ranking.sort(self.scores[rows], self.losses[rows]).acceptable()
 
     @cached_property
     def distinct_ranking(self) -> Ranking:
@@ -121,7 +122,7 @@ class Evidence:
         rows = rows[np.argsort(self.scores[rows])]
         excess = self.shares[rows] * (possible.to_unit(self.losses[rows]) - possible.to_unit(risk))
         # Each group's total so far gives the running sum of the squares of the groups' totals.
-        members = np.argsort(self.groups[rows], kind="stable")
+        members = stable_order(self.groups[rows])
         starts = first_of_each(self.groups[rows[members]])
         earlier, before = np.cumsum(excess[members]) - excess[members], np.empty(len(rows))
         before[members] = earlier - np.repeat(earlier[starts], np.diff(starts, append=len(rows)))

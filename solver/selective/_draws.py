@@ -25,7 +25,8 @@ _MOST_RETRIES = 10
 _CLUMPING = 3.0
 # The counts of this many kinds of row share a factor by chance once in 4,000 logs.
 _LEAST_KINDS = 12
-_CELLS_PER_BLOCK = 2**20
+# Hashing takes many passes, which are fastest over a block that stays in the cache.
+_CELLS_PER_BLOCK = 2**15
 
 
 def shuffled(
@@ -39,23 +40,28 @@ def shuffled(
     seed = int(as_generator(random_state).integers(2**63))
     # Rounding keeps the draw of a log that was stored in float32, or as text.
     rounded = _row_hashes(inputs, np.float32)
-    hashes = np.stack(
-        [rounded, _row_hashes([rounded, losses], np.float32), _row_hashes([*inputs, losses])]
-    )
+    outcomes = _mix(rounded ^ _row_hashes([losses], np.float32))
+    hashes = np.stack([rounded, outcomes, _row_hashes([*inputs, losses])])
     if groups is None:
         return _random_order(hashes, seed)
-    members = np.argsort(groups)
-    starts = first_of_each(groups[members])
-    of_groups = np.add.reduceat(_mix(hashes[:, members]), starts, axis=1)
-    places = np.zeros(groups.max() + 1, dtype=np.uint64)
-    places[groups[members[starts]][_random_order(of_groups, seed)]] = np.arange(len(starts))
-    rows = _random_order(_mix(hashes + places[groups]), seed)
-    return rows[np.argsort(places[groups[rows]], kind="stable")]
+    totals = np.zeros((3, groups.max() + 1), dtype=np.uint64)
+    for total, of_rows in zip(totals, hashes, strict=True):
+        np.add.at(total, groups, of_rows)
+    present = np.flatnonzero(np.bincount(groups))
+    places = np.zeros(totals.shape[1], dtype=np.intp)
+    places[present[_random_order(_mix(totals[:, present]), seed)]] = np.arange(len(present))
+    rows = _random_order(hashes ^ _mix(places.astype(np.uint64))[groups], seed)
+    return rows[stable_order(places[groups[rows]])]
 
 
-def first_of_each(groups: Codes) -> Codes:
-    """Return the index at which each run of equal codes starts."""
-    return np.flatnonzero(np.append(len(groups) > 0, groups[1:] != groups[:-1]))
+def stable_order(codes: Codes) -> Codes:
+    """Sort non-negative codes as a stable `argsort` does, several times faster."""
+    return np.sort(codes * len(codes) + np.arange(len(codes))) % max(len(codes), 1)
+
+
+def first_of_each(values: NDArray[Any]) -> Codes:
+    """Return the index at which each run of equal values starts."""
+    return np.flatnonzero(np.append(len(values) > 0, values[1:] != values[:-1]))
 
 
 def one_row_per_group(
@@ -74,7 +80,7 @@ def shares_of_group(groups: Codes) -> Floats:
 def rows_by_code(codes: Codes, n_codes: int) -> list[Codes]:
     """Return the rising indices of each code's rows."""
     ends = np.cumsum(np.bincount(codes, minlength=n_codes))
-    return np.split(np.argsort(codes, kind="stable"), ends[:-1])
+    return np.split(stable_order(codes), ends[:-1])
 
 
 def find_copies(inputs: Sequence[NDArray[Any]], losses: Floats) -> Codes | None:
@@ -83,17 +89,20 @@ def find_copies(inputs: Sequence[NDArray[Any]], losses: Floats) -> Codes | None:
     Rows that only tie err independently, while copies err together. The first of `inputs` should
     be the score, so that neighbouring ties have like risks. Rows with a loss of NaN stand alone.
     """
-    labelled = np.flatnonzero(~np.isnan(losses))
-    keys = _row_hashes(inputs)[labelled]
-    if np.diff(np.sort(keys)).all():
+    labelled = ~np.isnan(losses)
+    scores = inputs[0].reshape(len(losses), -1)[:, 0][labelled].astype(np.float64, copy=False)
+    if len(first_of_each(np.sort(scores))) == len(scores) and not np.isnan(scores).any():
         return None
-    scores = inputs[0].reshape(len(losses), -1)[labelled, 0].astype(np.float64)
+    keys = _row_hashes(inputs)[labelled]
+    sizes = np.diff(first_of_each(np.sort(keys)), append=len(keys))
+    if sizes.max() == 1 or (np.median(sizes) > _MOST_RETRIES and np.gcd.reduce(sizes) == 1):
+        return None
     order = np.lexsort((losses[labelled], keys, scores))
-    found = _copies_among_sorted(keys[order], scores[order], losses[labelled[order]])
+    found = _copies_among_sorted(keys[order], scores[order], losses[labelled][order])
     if found is None:
         return None
-    codes: Codes = found.max() + np.cumsum(np.isnan(losses))
-    codes[labelled[order]] = found
+    codes: Codes = found.max() + np.cumsum(~labelled)
+    codes[np.flatnonzero(labelled)[order]] = found
     return codes
 
 
@@ -156,9 +165,9 @@ def _random_order(hashes: Hashes, seed: int) -> Codes:
 def _row_hashes(columns: Sequence[NDArray[Any]], precision: Any = np.float64) -> Hashes:
     """Hash each row's integers, and its floats as they are in this precision."""
     hashes = np.zeros(len(columns[0]), dtype=np.uint64)
-    for column in columns:
+    for place, column in enumerate(columns):
         matrix = column[:, None] if column.ndim == 1 else column
-        salts = _mix(np.arange(matrix.shape[1], dtype=np.uint64))
+        salts = _mix(np.arange(matrix.shape[1], dtype=np.uint64) + np.uint64(place << 32))
         step = _CELLS_PER_BLOCK // max(len(salts), 1) + 1
         for start in range(0, len(matrix), step):
             block = matrix[start : start + step]
@@ -167,8 +176,7 @@ def _row_hashes(columns: Sequence[NDArray[Any]], precision: Any = np.float64) ->
                     values = block.astype(precision).astype(np.float64) + 0.0  # No -0.0.
                 block = np.where(np.isnan(values), np.nan, values).view(np.uint64)
             hashes[start : start + step] += _mix(block.astype(np.uint64) ^ salts).sum(axis=1)
-        hashes = _mix(hashes)
-    return hashes
+    return _mix(hashes)
 
 
 def _mix(bits: Hashes) -> Hashes:

@@ -16,7 +16,7 @@ from solver._base.arrays import (
     is_missing,
 )
 from solver._base.labels import Codes, encode_labels
-from solver.selective._draws import find_copies, shares_of_group
+from solver.selective._draws import find_copies, shares_of_group, stable_order
 from solver.selective._ranking import Counts
 
 # Tests and intervals that stay valid however often a growing log is looked at.
@@ -181,7 +181,7 @@ class Log:
         """Sum the values over each group. `counted` is how far each row counts, from 0 to 1."""
         weights = self.shares * counted
         kept = np.flatnonzero(weights)
-        kept = kept[np.argsort(self.groups[kept], kind="stable")]
+        kept = kept[stable_order(self.groups[kept])]
         starts = np.flatnonzero(np.diff(self.groups[kept], prepend=-1))
         return Stream(
             np.maximum.accumulate(np.maximum.reduceat(self.rows[kept], starts)),
@@ -213,7 +213,7 @@ def _without_retries(scores: Floats, losses: Floats) -> Floats:
     copies = find_copies([scores], losses)
     if copies is None:
         return losses
-    rows = np.argsort(copies, kind="stable")
+    rows = stable_order(copies)
     is_uniform = np.ptp(np.bincount(copies)[copies[~np.isnan(losses)]]) == 0
     repeats = (np.diff(copies[rows]) == 0) & (is_uniform | (np.diff(rows) <= _ROWS_TO_RETRY))
     return np.where(np.isin(np.arange(len(rows)), rows[1:][repeats]), np.nan, losses)

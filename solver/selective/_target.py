@@ -133,7 +133,11 @@ class Target:
 
     def check(self, losses: Floats, sample_weight: Floats | None = None) -> None:
         """Refuse losses and weights that do not fit the target. A loss of NaN is no label."""
-        known = np.where(np.isnan(losses), self.possible.low, losses)
+        known = (
+            np.where(np.isnan(losses), self.possible.low, losses)
+            if np.isnan(losses).any()
+            else losses
+        )
         is_declared = self.max_loss is not None or self.loss_values is not None
         if self.loss_values is not None:
             refuse_losses(known, ~np.isin(known, self.loss_values), "among loss_values")
@@ -353,22 +357,28 @@ def _evidence(
     random_state: Seed,
 ) -> Evidence:
     """Draw one row of each group, whatever its segment or label, and then one of each retry."""
-    rows, drawn, distinct = np.arange(len(scores)), np.zeros(len(scores), dtype=bool), None
     if groups is not None and np.bincount(groups).max() == 1:
         groups = None
-    if tested is not None:
-        rows = tested
-    elif groups is not None:
-        rows = one_row_per_group([scores, segments], losses, groups, random_state)
+    if tested is None and groups is not None:
+        tested = one_row_per_group([scores, segments], losses, groups, random_state)
+    rows, drawn, distinct = (
+        slice(None) if tested is None else tested,
+        np.zeros(len(scores), bool),
+        None,
+    )
     drawn[rows] = True
-    inputs = [scores[rows], segments[rows]]
-    copies = find_copies(inputs, losses[rows]) if copies is None else copies[rows]
+    copies = (
+        find_copies([scores[rows], segments[rows]], losses[rows])
+        if copies is None
+        else copies[rows]
+    )
     if copies is not None:
-        distinct = np.zeros(len(scores), dtype=bool)
-        if (counted := (copies >= 0) & ~np.isnan(losses[rows])).any():
-            rows, inputs = rows[counted], [column[counted] for column in inputs]
-            kept = one_row_per_group(inputs, losses[rows], copies[counted], random_state)
-            distinct[rows[kept]] = True
+        distinct, counted = np.zeros_like(drawn), (copies >= 0) & ~np.isnan(losses[rows])
+        if len(rows := np.arange(len(scores))[rows][counted]):
+            inputs = [scores[rows], segments[rows]]
+            distinct[
+                rows[one_row_per_group(inputs, losses[rows], copies[counted], random_state)]
+            ] = True
     shares = None if groups is None else shares_of_group(groups)
     return Evidence(scores, losses, drawn, distinct, groups, shares)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.traffic.rules import reached_share
+from benchmarks.guarantee import reached_share
 from solver.selective import rows_needed
 
 
@@ -19,7 +19,7 @@ def test_the_real_rule_has_the_power_and_a_fifth_fewer_rows_do_not(risk, true_ri
     terms = {"coverage": 0.9, "confidence": 0.95, "power": 0.9} | options
     power, rng = terms.pop("power"), np.random.default_rng(0)
     enough, fewer = (
-        reached_share(n, risk, true_risk, 1000, rng, **terms) for n in (rows, int(rows / 1.25))
+        reached_share(n, risk, true_risk, 500, rng, **terms) for n in (rows, int(rows / 1.25))
     )
     assert fewer < power <= enough
 

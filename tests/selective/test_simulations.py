@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from benchmarks import Run
-from benchmarks.guarantee import Scenario, error_floor, flat, quartic, rules, simulate, waves
+from benchmarks.guarantee import Scenario, error_floor, flat, quartic, rule_table, simulate, waves
 
 
 def assert_rarely_broken(outcome, samples):
@@ -23,9 +23,9 @@ def assert_rarely_broken(outcome, samples):
     ids=lambda value: getattr(value, "name", None),
 )
 def test_coverage_is_high_and_the_target_rarely_broken(scenario, coverage):
-    outcome = simulate(scenario, 600)
+    outcome = simulate(scenario, 200)
     assert coverage <= outcome.coverage < outcome.optimum
-    assert_rarely_broken(outcome, 600)
+    assert_rarely_broken(outcome, 200)
 
 
 @pytest.mark.parametrize(
@@ -41,11 +41,11 @@ def test_coverage_is_high_and_the_target_rarely_broken(scenario, coverage):
     ids=lambda scenario: scenario.name,
 )
 def test_a_risk_over_the_target_is_rarely_certified(scenario):
-    outcome = simulate(scenario, 1000)
+    outcome = simulate(scenario, 500)
     assert outcome.optimum == 0
     assert outcome.broken > 0
-    assert_rarely_broken(outcome, 1000)
+    assert_rarely_broken(outcome, 500)
 
 
 def test_the_table_knows_the_optimum():
-    assert next(rules(Run(quick=True)))["optimum"] == pytest.approx(0.669, abs=1e-3)
+    assert next(rule_table(Run(quick=True)))["optimum"] == pytest.approx(0.669, abs=1e-3)

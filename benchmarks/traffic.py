@@ -1,9 +1,10 @@
-"""False alarms and delays of `audit`, and false findings of `compare_scores`.
+"""False alarms and delays of `audit`, false findings of `compare_scores`, and times.
 
 An alarm stays once it has fired, so one audit of the whole log tells whether a look after any of
 its rows would have raised it. That holds with groups too, even if they come back.
 """
 
+import timeit
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -11,13 +12,13 @@ from scipy import stats
 
 from benchmarks import Row, Run
 from benchmarks.guarantee import Floats, quartic
-from solver.selective import audit, compare_scores, rule_for_risk, rules_for_risk
-from solver.selective._targets import attempt_rule
+from solver.selective import audit, aurc, compare_scores, rule_for_risk, rules_for_risk
+from solver.selective._target import Target
 
 RISK, LOOKS, ROWS, SEGMENTS = 0.05, 200, 10_000, 10
 _CLEAN = np.zeros(ROWS)
-RULE = rule_for_risk(_CLEAN, _CLEAN, RISK, confidence=0.95)
-RULES = rules_for_risk(_CLEAN, _CLEAN, RISK, by=np.arange(ROWS) % SEGMENTS, confidence=0.95)
+RULE = rule_for_risk(_CLEAN, _CLEAN, RISK)
+RULES = rules_for_risk(_CLEAN, _CLEAN, RISK, by=np.arange(ROWS) % SEGMENTS)
 
 Trial = Callable[[np.random.Generator], bool | None]
 
@@ -59,9 +60,14 @@ def returning_group_alarm(rng: np.random.Generator) -> bool | None:
     return audit(RULE, _CLEAN, losses, groups=users).alarm
 
 
+def retried_alarm(rng: np.random.Generator) -> bool | None:
+    rows = np.repeat(np.arange(2000), rng.geometric(1 / 3, 2000))
+    return audit(RULE, rng.random(2000)[rows], errors_at(RISK, 2000, rng)[rows]).alarm
+
+
 def coverage_alarm(rng: np.random.Generator) -> bool | None:
     u = rng.random(1000)
-    rule = attempt_rule(u, errors_at(quartic(u), len(u), rng), RISK, confidence=0.95).rule
+    rule = Target.of(risk=RISK).rule(u, errors_at(quartic(u), len(u), rng), quiet=True)
     return audit(rule, rng.random(5 * ROWS)).coverage_alarm
 
 
@@ -100,6 +106,7 @@ def false_alarm_table(run: Run) -> Iterator[Row]:
         ("`alarm` on groups of near-copies, half labelled", group_alarm, samples),
         ("the same without `groups=`", lambda rng: group_alarm(rng, use_groups=False), samples),
         ("`alarm` on 500 groups that keep coming back", returning_group_alarm, samples // 2 or 1),
+        ("`alarm` on requests that are retried", retried_alarm, samples),
         ("`coverage_alarm`, on 50,000 rows after calibrating on 1,000", coverage_alarm, samples),
     ]
     for name, trial, runs in trials:
@@ -122,3 +129,39 @@ def comparison_table(run: Run) -> Iterator[Row]:
         runs = max(samples * 100 // size[0], 1)
         share = share_of(lambda rng, size=size: scores_differ(rng, *size), runs)
         yield {"groups": size[0], "mean_size": size[1], "runs": runs, "found_to_differ": share}
+
+
+def scale_table(run: Run) -> Iterator[Row]:
+    """Groups have 10 rows, and segments 1,000."""
+    rng, n_rows = np.random.default_rng(0), 2000 if run.quick else 1_000_000
+    u = rng.random(n_rows)
+    rows = (u, rng.random(n_rows) < quartic(u))
+    groups, by = (rng.integers(max(n_rows // size, 1), size=n_rows) for size in (10, 1000))
+    terms = {"risk": 0.1}
+    rule = rule_for_risk(*rows, **terms)
+    rules = rules_for_risk(*rows, by=by, **terms)
+    scores = {"u": u, "noisy": u + rng.normal(0, 0.2, n_rows)}
+    calls: dict[str, Callable[[], object]] = {
+        "np.argsort": lambda: np.argsort(u),
+        "aurc, weighted": lambda: aurc(*rows, sample_weight=u),
+        "rule_for_risk": lambda: rule_for_risk(*rows, **terms),
+        "rule_for_risk, groups": lambda: rule_for_risk(*rows, groups=groups, **terms),
+        "rules_for_risk": lambda: rules_for_risk(*rows, by=by, **terms),
+        "RuleSet.accept": lambda: rules.accept(u, by),
+        "audit": lambda: audit(rule, *rows),
+        "audit, groups": lambda: audit(rule, *rows, groups=groups),
+        "audit, segments": lambda: audit(rules, *rows, by=by),
+        "compare_scores": lambda: compare_scores(scores, rows[1]),
+        "compare_scores, groups": lambda: compare_scores(scores, rows[1], groups=groups),
+    }
+    seconds = {name: timeit.timeit(call, number=1) for name, call in calls.items()}
+    for name, spent in seconds.items():
+        yield {"call": name, "seconds": spent, "in_sorts": spent / seconds["np.argsort"]}
+
+
+TABLES = {
+    "alarms": false_alarm_table,
+    "delays": delay_table,
+    "scores": comparison_table,
+    "scale": scale_table,
+}
