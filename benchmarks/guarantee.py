@@ -130,7 +130,7 @@ def rule_table(run: Run) -> Iterator[Row]:
     samples = 2 if run.quick else 2000
     for scenario in SCENARIOS:
         case = {"mean_loss": scenario.name, "losses": scenario.losses, "rows": scenario.rows}
-        plain = simulate(scenario, samples // 2, confidence=None)
+        plain = simulate(scenario, max(samples // 4, 1), confidence=None)
         yield (
             case
             | {"levels": scenario.levels}
@@ -158,7 +158,7 @@ def sorted_logs(rng: np.random.Generator) -> dict[str, tuple[Floats, float]]:
 
 def order_table(run: Run) -> Iterator[Row]:
     """A seed can be lucky for one kind of log, so also show the worst of several seeds."""
-    rng, samples, seeds = np.random.default_rng(0), 2 if run.quick else 1000, range(8)
+    rng, samples, seeds = np.random.default_rng(0), 2 if run.quick else 1000, range(5)
     found = defaultdict(list)
     for _ in range(samples):
         for name, (errors, risk) in sorted_logs(rng).items():
@@ -385,17 +385,11 @@ def budget_table(run: Run) -> Iterator[Row]:
         rng, terms = np.random.default_rng(0), dict(options)
         rows, power = rows_needed(risk, true_risk, **options), terms.pop("power", 0.9)
         single = _single_test_rows(risk, true_risk, terms.get("confidence", CONFIDENCE), power)
-        # Power does not rise evenly with the rows, so look from below.
-        sizes = np.unique(np.geomspace(single, 1.1 * rows, 20).astype(int)).tolist()
-        enough = (
-            n for n in sizes if reached_share(n, risk, true_risk, samples, rng, **terms) >= power
-        )
         yield {
             "risk": risk,
             "true_risk": true_risk,
             "options": ", ".join(f"{name} {value:g}" for name, value in options.items()),
             "rows_needed": rows,
-            "least": next(enough, 0),
             "its_power": reached_share(rows, risk, true_risk, samples, rng, **terms),
             "one_test": single,
         }

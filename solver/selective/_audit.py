@@ -83,7 +83,7 @@ class Audit:
     coverage_alarm: bool | None
     coverage_alarm_row: int | None
     certificate: RiskCertificate | None
-    segments: Mapping[Any, "Audit"]
+    segments: Mapping[Any, Audit]
     _course: Course | None = field(default=None, repr=False, compare=False)
     _is_rate: bool = field(default=False, repr=False, compare=False)
 
@@ -220,7 +220,7 @@ class _Terms:
     losses: LossRange | None
 
     @classmethod
-    def of(cls, rules: list[Rule], log: Log, grouped: bool) -> "_Terms":
+    def of(cls, rules: list[Rule], log: Log, grouped: bool) -> _Terms:
         certificates = [rule.certificate for rule in rules if rule.certificate]
         if not certificates:
             are_errors = np.isin(log.losses[~np.isnan(log.losses)], (0, 1)).all()

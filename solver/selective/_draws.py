@@ -6,6 +6,7 @@ caller's and from a hash of the log's content: each new log gets a new draw, and
 the same one. No hash of this file is saved, so they may change.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -23,6 +24,8 @@ _MOST_RETRIES = 10
 # The ratio of the losses' variance between ties to that within them, which is 1 for independent
 # rows. A lower figure catches retries with noisier labels, and thins more honest logs.
 _CLUMPING = 3.0
+# With fewer rounded scores than this, chance or a jagged risk could make them seem to clump.
+_LEAST_LEVELS = 40
 # The counts of this many kinds of row share a factor by chance once in 4,000 logs.
 _LEAST_KINDS = 12
 # Hashing takes many passes, which are fastest over a block that stays in the cache.
@@ -94,8 +97,7 @@ def find_copies(inputs: Sequence[NDArray[Any]], losses: Floats) -> Codes | None:
     if len(first_of_each(np.sort(scores))) == len(scores) and not np.isnan(scores).any():
         return None
     keys = _row_hashes(inputs)[labelled]
-    sizes = np.diff(first_of_each(np.sort(keys)), append=len(keys))
-    if sizes.max() == 1 or (np.median(sizes) > _MOST_RETRIES and np.gcd.reduce(sizes) == 1):
+    if len(first_of_each(np.sort(keys))) == len(keys):
         return None
     order = np.lexsort((losses[labelled], keys, scores))
     found = _copies_among_sorted(keys[order], scores[order], losses[labelled][order])
@@ -112,7 +114,7 @@ def _copies_among_sorted(keys: Hashes, scores: Floats, losses: Floats) -> Codes 
     sizes = np.diff(starts, append=len(keys))
     is_retry = sizes <= _MOST_RETRIES * np.median(sizes)
     tied = is_retry & (sizes > 1)
-    is_uneven = _are_off_grid(scores[starts], tied)
+    is_uneven = _are_off_grid(scores[starts], sizes, tied)
 
     # Chance gives the counts of many kinds of row no common factor. Quantile bins may have one.
     kinds = np.union1d(starts, first_of_each(losses))
@@ -127,8 +129,11 @@ def _copies_among_sorted(keys: Hashes, scores: Floats, losses: Floats) -> Codes 
     # A tie must stand out from both of its neighbours, so a risk that follows the score adds none.
     steps = np.diff(means[tied])
     between = -(sizes[tied][1:-1] * steps[:-1] * steps[1:]).sum()
-    are_copies = between > _CLUMPING * (within + 1) or (is_uneven and np.isclose(within, 0))
-    if not are_copies or np.median(sizes) > _MOST_RETRIES:
+    err_together = between > _CLUMPING * (within + 1)
+    if err_together and not is_uneven and tied.sum() >= _LEAST_LEVELS and between < _CLUMPING * _MOST_RETRIES * within:
+        # A tie of rounded scores holds several requests. The ratio estimates how often each recurs.
+        return np.arange(len(keys)) // math.ceil(between / within)
+    if np.median(sizes) > _MOST_RETRIES or not (err_together or (is_uneven and np.isclose(within, 0))):
         return None
     # Popular rows keep their share of the traffic: they are thinned as the others are on average.
     parts = np.where(is_retry, 1, np.ceil(sizes / sizes[is_retry].mean())).astype(np.intp)
@@ -136,16 +141,18 @@ def _copies_among_sorted(keys: Hashes, scores: Floats, losses: Floats) -> Codes 
     return np.asarray((np.cumsum(parts) - parts)[tie] + np.arange(len(tie)) % parts[tie])
 
 
-def _are_off_grid(scores: Floats, tied: NDArray[np.bool_]) -> bool:
+def _are_off_grid(scores: Floats, sizes: Codes, tied: NDArray[np.bool_]) -> bool:
     """Whether the tied ones of these rising scores lie as real numbers do, and not as rounded ones.
 
-    One in four random real numbers is seven times nearer to one neighbour than to the other.
+    One in four random real numbers is seven times nearer to one neighbour than to the other. And
+    rounding makes ties of like sizes, so hardly one of four rows between two single ones.
     """
     with np.errstate(invalid="ignore"):
         gaps = np.diff(scores / 2)
     near, far = np.minimum(gaps[:-1], gaps[1:]), np.maximum(gaps[:-1], gaps[1:])
-    lopsided = np.count_nonzero(tied[1:-1] & (near > 0) & (near < far / 7))
-    return bool(lopsided >= max(np.count_nonzero(tied) / 8, 4))
+    isolated = (sizes[1:-1] >= 4) & (sizes[:-2] + sizes[2:] == 2)
+    odd = tied[1:-1] & (isolated | ((near > 0) & (near < far / 7)))
+    return bool(odd.sum() >= max(tied.sum() / 8, 4))
 
 
 def _random_order(hashes: Hashes, seed: int) -> Codes:

@@ -23,9 +23,9 @@ def assert_rarely_broken(outcome, samples):
     ids=lambda value: getattr(value, "name", None),
 )
 def test_coverage_is_high_and_the_target_rarely_broken(scenario, coverage):
-    outcome = simulate(scenario, 200)
+    outcome = simulate(scenario, 600)
     assert coverage <= outcome.coverage < outcome.optimum
-    assert_rarely_broken(outcome, 200)
+    assert_rarely_broken(outcome, 600)
 
 
 @pytest.mark.parametrize(
