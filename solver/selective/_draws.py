@@ -96,11 +96,12 @@ def find_copies(inputs: Sequence[NDArray[Any]], losses: Floats) -> Codes | None:
     scores = inputs[0].reshape(len(losses), -1)[:, 0][labelled].astype(np.float64, copy=False)
     if len(first_of_each(np.sort(scores))) == len(scores) and not np.isnan(scores).any():
         return None
-    keys = _row_hashes(inputs)[labelled]
+    others = _row_hashes(inputs[1:] or [np.zeros(len(losses), dtype=bool)])[labelled]
+    keys = _row_hashes(inputs[:1])[labelled] ^ _mix(others)
     if len(first_of_each(np.sort(keys))) == len(keys):
         return None
     order = np.lexsort((losses[labelled], keys, scores))
-    found = _copies_among_sorted(keys[order], scores[order], losses[labelled][order])
+    found = _copies_among_sorted(keys[order], others[order], scores[order], losses[labelled][order])
     if found is None:
         return None
     codes: Codes = found.max() + np.cumsum(~labelled)
@@ -108,8 +109,10 @@ def find_copies(inputs: Sequence[NDArray[Any]], losses: Floats) -> Codes | None:
     return codes
 
 
-def _copies_among_sorted(keys: Hashes, scores: Floats, losses: Floats) -> Codes | None:
-    """Look for copies in three ways, each of which is explained in docs/guarantees.md."""
+def _copies_among_sorted(
+    keys: Hashes, others: Hashes, scores: Floats, losses: Floats
+) -> Codes | None:
+    """Look for copies as docs/guarantees.md explains. `others` hash the inputs beside the score."""
     starts = first_of_each(keys)
     sizes = np.diff(starts, append=len(keys))
     is_retry = sizes <= _MOST_RETRIES * np.median(sizes)
@@ -127,13 +130,19 @@ def _copies_among_sorted(keys: Hashes, scores: Floats, losses: Floats) -> Codes 
     squares = np.add.reduceat((unit - np.repeat(means, sizes)) ** 2, starts)
     within = (squares[tied] / (sizes[tied] - 1)).sum()
     # A tie must stand out from both of its neighbours, so a risk that follows the score adds none.
-    steps = np.diff(means[tied])
-    between = -(sizes[tied][1:-1] * steps[:-1] * steps[1:]).sum()
+    # Nor does one that follows a segment or a category, if the neighbours are taken from that.
+    ties, between = np.flatnonzero(tied), math.inf
+    for order in (ties, ties[np.argsort(others[starts[ties]], kind="stable")]):
+        steps = np.diff(means[order])
+        between = min(between, -(sizes[order][1:-1] * steps[:-1] * steps[1:]).sum())
     err_together = between > _CLUMPING * (within + 1)
-    if err_together and not is_uneven and tied.sum() >= _LEAST_LEVELS and between < _CLUMPING * _MOST_RETRIES * within:
+    is_rounded = not is_uneven and len(first_of_each(scores[starts[ties]])) >= _LEAST_LEVELS
+    if err_together and is_rounded and between < _CLUMPING * _MOST_RETRIES * within:
         # A tie of rounded scores holds several requests. The ratio estimates how often each recurs.
         return np.arange(len(keys)) // math.ceil(between / within)
-    if np.median(sizes) > _MOST_RETRIES or not (err_together or (is_uneven and np.isclose(within, 0))):
+    if np.median(sizes) > _MOST_RETRIES or not (
+        err_together or (is_uneven and np.isclose(within, 0))
+    ):
         return None
     # Popular rows keep their share of the traffic: they are thinned as the others are on average.
     parts = np.where(is_retry, 1, np.ceil(sizes / sizes[is_retry].mean())).astype(np.intp)

@@ -117,6 +117,17 @@ def test_honest_ties_all_count(rows, levels):
     assert (certificate.n_rows, certificate.n_copies) == (rows, 0)
 
 
+def test_honest_ties_in_segments_of_unlike_risk_all_count():
+    by = np.arange(3000) % 2
+    rules = rules_for_risk(DOUBT.round(2), np.where(by, DOUBT > 0.1, ERRORS), 0.9, by=by)
+    assert [rule.certificate.n_rows for rule in rules.rules.values()] == [1500, 1500]
+
+
+def test_irregular_retries_of_a_rounded_score_are_thinned():
+    rows = np.repeat(np.arange(1000), np.random.default_rng(0).integers(1, 12, 1000))
+    assert 300 < rule_for_risk(DOUBT.round(2)[rows], ERRORS[rows], 0.1).certificate.n_rows <= 1100
+
+
 def test_a_popular_query_that_is_wrong_keeps_its_weight():
     rows = np.append(np.repeat(np.arange(1000), RNG.geometric(0.6, 1000)), np.full(300, 1000))
     scores, errors = np.append(DOUBT[:1000], 0.4)[rows], np.append(ERRORS[:1000], 1)[rows]

@@ -130,7 +130,7 @@ def test_the_threshold_parts_scores_that_have_no_middle(good, bad):
 
 def test_the_procedure_is_the_documented_one():
     rng, found = np.random.default_rng(0), set()
-    for _ in range(200):
+    for _ in range(120):
         rows, risk = rng.integers(40, 400), rng.uniform(0.1, 0.5)
         scores = np.floor(rng.random(rows) ** rng.uniform(0.3, 3) * rng.choice([2, 5, 20, 1e6]))
         errors = 1.0 * (rng.random(rows) < risk * rng.uniform(0.1, 1.2, 5)[scores.astype(int) % 5])

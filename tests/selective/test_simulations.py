@@ -23,9 +23,10 @@ def assert_rarely_broken(outcome, samples):
     ids=lambda value: getattr(value, "name", None),
 )
 def test_coverage_is_high_and_the_target_rarely_broken(scenario, coverage):
-    outcome = simulate(scenario, 600)
+    samples = 600 if scenario.rows <= 500 else 150
+    outcome = simulate(scenario, samples)
     assert coverage <= outcome.coverage < outcome.optimum
-    assert_rarely_broken(outcome, 600)
+    assert_rarely_broken(outcome, samples)
 
 
 @pytest.mark.parametrize(

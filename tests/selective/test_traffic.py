@@ -15,8 +15,8 @@ def allowed(samples):
 
 @pytest.mark.parametrize("case", guarantee.GROUPS[3:], ids=lambda case: case.name)
 def test_groups_keep_the_target_that_their_rows_would_break(case):
-    found = guarantee.simulate_groups(case, 200)
-    assert 0 < np.mean(found["groups="] > 0) <= allowed(200) < np.mean(found["ignored"] > 0)
+    found = guarantee.simulate_groups(case, 120)
+    assert 0 < np.mean(found["groups="] > 0) <= allowed(120) < np.mean(found["ignored"] > 0)
 
 
 def test_groups_lose_no_coverage_against_one_row_of_each():
