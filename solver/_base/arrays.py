@@ -268,7 +268,10 @@ def _cell_types(values: Any) -> set[type]:
         return {type(values)}
     kinds = set(map(type, values))
     if kinds and kinds <= {list, tuple}:
-        return _cell_types(list(itertools.chain.from_iterable(values)))
+        cells = itertools.chain.from_iterable
+        if (kinds := set(map(type, cells(values)))).isdisjoint((list, tuple)):
+            return kinds
+        return _cell_types(list(cells(values)))
     return kinds.union(*map(_cell_types, values)) if kinds & {list, tuple} else kinds
 
 

@@ -246,6 +246,9 @@ def read_table(values: Any, name: str) -> Table:
     """Read any table. A vector, or a list whose rows differ in length, is one column."""
     if isinstance(values, Table):
         return values
+    # Serving one row should not pay for the checks of other containers.
+    if type(values) is np.ndarray and values.ndim == 2 and values.size and values.dtype.kind == "f":
+        return Table(list(map(Column, values.T)), None, len(values), name)
     names, is_records = frame_names(values, name), False
     if isinstance(values, Mapping) and not all(map(_is_series, values.values())):
         values = [values]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -124,7 +125,7 @@ class Schema:
                 f"the guard was fitted with {_listed(expected)} and needs the same inputs, but "
                 f"got {_listed(found)}"
             )
-        if len(found) > 1:
+        if "dask" in sys.modules:  # One row should not pay for the search.
             given = computed_together(**given)
         arrays = {each.name: _read_later(given[each.name], each) for each in self.inputs}
         return self._log(arrays, is_first=False)
