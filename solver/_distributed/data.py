@@ -13,7 +13,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from solver._base.arrays import Floats, as_column
 from solver._base.errors import Names, RowError, renumbered
-from solver._base.labels import encode_labels
+from solver._base.labels import as_label_column
 from solver._base.lazy import is_table, joint_graph, layer_of, require_same_order
 from solver._base.tables import as_names, is_dask
 from solver._base.threads import Threads
@@ -193,7 +193,8 @@ def lazy_scores(score: Callable[..., Floats], features: Any, vectors: dict[str, 
     for name in list(arguments)[1:]:
         if not is_dask(arguments[name]):
             sizes = graph.measured(chunks, sizes)
-            column = _as_column(arguments[name], name, sum(sizes))
+            read = as_label_column if name == "predictions" else as_column
+            column = read(arguments[name], name, sum(sizes))
             columns.append(np.split(column, np.cumsum(sizes)[:-1]))
             continue
         blocks, own = graph.rows(name)
@@ -264,10 +265,3 @@ def _score_chunk(
 
 def _n_rows(chunk: Any) -> Any:
     return np.array(chunk.shape[:1])
-
-
-def _as_column(values: Any, name: str, n_rows: int) -> Any:
-    if hasattr(values, "dtype") or name != "predictions":
-        return as_column(values, name, n_rows)
-    labels, codes = encode_labels(values, name, n_rows)
-    return np.fromiter(labels, dtype=object)[codes]

@@ -17,6 +17,7 @@ from solver._distributed.workers import (
     Call,
     Handle,
     Workers,
+    beside,
     checksum,
     cut_rows,
     join_columns,
@@ -104,7 +105,7 @@ class ChunkedMatrix:
 
     def send(self, vector: NDArray[Any]) -> list[Handle]:
         """Put each chunk's rows of a checked vector beside it."""
-        return self.map(_second, [(vector[run],) for run in self.runs])
+        return self.map(beside, [(vector[run],) for run in self.runs])
 
     def align(self, blocks: Any, name: str) -> list[Handle]:
         """Cut a held vector at this matrix's chunk bounds, without bringing it here."""
@@ -115,7 +116,7 @@ class ChunkedMatrix:
         groups = overlaps(sizes, own_sizes)
         calls = [(handles[k], start, stop) for group in groups for k, start, stop in group]
         pieces = iter(self.workers.map(cut_rows, calls))
-        return self.map(_join_beside, [tuple(islice(pieces, len(group))) for group in groups])
+        return self.map(beside, [tuple(islice(pieces, len(group))) for group in groups])
 
     def fetch(self, blocks: Any, name: str) -> Any:
         """Bring a held vector here."""
@@ -193,14 +194,6 @@ def _summarize(chunk: Matrix) -> Summary:
 
 def _take(chunk: Matrix, rows: Codes) -> Matrix:
     return chunk[rows]
-
-
-def _second(chunk: Matrix, value: Any) -> Any:
-    return value
-
-
-def _join_beside(chunk: Matrix, *pieces: NDArray[Any]) -> Any:
-    return join_rows(*pieces)
 
 
 class ChunkedFeatures(Features):

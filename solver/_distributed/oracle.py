@@ -90,13 +90,13 @@ class Parts:
     def _hold_numbers(self, name: str) -> list[Handle]:
         matrix, values = self._matrix, self._vectors[name]
         if name in self._blocks:
-            calls = zip(matrix.handles, matrix.align(self._blocks[name], name), strict=True)
-            held = matrix.workers.map(_check_numbers, [(*call, name) for call in calls])
-            matrix.gather(matrix.workers.map(_nothing, zip(held)))
-            return held
+            # A fault takes the vector's place, and comes back with the part's profile.
+            return matrix.map(
+                _as_numbers, zip(matrix.align(self._blocks[name], name), repeat(name))
+            )
         if values is None and name != "losses":
             return [None] * len(matrix.handles)
-        return matrix.send(_as_numbers(values, name, matrix.shape[0]))
+        return matrix.send(_as_numbers(None, values, name, matrix.shape[0]))
 
     def _hold_labels(self) -> tuple[list[Any] | None, list[Handle]]:
         matrix, name = self._matrix, "predictions"
@@ -115,16 +115,8 @@ class Parts:
         return labels, matrix.map(_recode, zip(encoded, tables, strict=True))
 
 
-def _check_numbers(chunk: Matrix, values: Any, name: str) -> Floats:
-    return _as_numbers(values, name, None)
-
-
-def _as_numbers(values: Any, name: str, length: int | None) -> Floats:
+def _as_numbers(chunk: Matrix, values: Any, name: str, length: int | None = None) -> Floats:
     return (as_vector if name == "offset" else as_losses)(values, name, length=length)
-
-
-def _nothing(checked: Floats) -> None:
-    """Tells the client that there was no fault, and no more."""
 
 
 def _labels_of(encoded: tuple[list[Any], Codes]) -> list[Any]:
@@ -232,9 +224,10 @@ class ChunkOracle(RankingOracle):
         runs = matrix.runs
         self._runs = [runs[k] for k in parts.chunks]
         drawn = self._draw_sample()
-        picked, pieces, losses, weights, offset, codes = (
-            None if column[0] is None else join_rows(*column) for column in zip(*drawn, strict=True)
-        )
+        joined: list[Any] = [
+            None if c[0] is None else join_rows(*c) for c in zip(*drawn, strict=True)
+        ]
+        picked, pieces, losses, weights, offset, codes = joined
         if schema.is_standardized:
             self.standardizer = self._standardizer(picked[typical_rows(len(picked), None)])
         features = _features(pieces, codes, schema.layout, self.standardizer)

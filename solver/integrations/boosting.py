@@ -195,16 +195,17 @@ class _Batch:
             is_xgboost = hasattr(second, "num_row")
         losses = _uncapped(as_losses(losses, _LABEL), _LABEL)
         scores = as_vector(scores, "scores", length=len(losses))
-        sizes = as_losses([len(losses)] if group is None else group, "group")
-        if sizes.sum() != len(losses) or (sizes % 1).any():
+        given = as_losses([len(losses)] if group is None else group, "group")
+        if given.sum() != len(losses) or (given % 1).any():
             raise ValueError(f"group must hold whole sizes that add up to the {len(losses)} rows")
-        sizes = sizes.astype(np.intp)
+        sizes = given.astype(np.intp)
         counts = np.sign(sizes).astype(float)
         if is_xgboost and group is not None and weights is not None and len(weights) == len(sizes):
+            # XGBoost's weights are then the groups'.
             counts, weights = counts * as_weights(weights, len(sizes)), None
         elif (weights := as_weights(weights, len(losses))) is not None:
-            totals = np.append(0, np.cumsum(_uncapped(weights, "sample_weight") > 0))
-            counts *= np.diff(totals[sizes.cumsum()], prepend=0) > 0
+            n_weighted = np.append(0, np.cumsum(_uncapped(weights, "sample_weight") > 0))
+            counts *= np.diff(n_weighted[sizes.cumsum()], prepend=0) > 0
         return cls(scores, losses, weights, sizes, counts / counts[counts > 0].mean())
 
 
