@@ -23,7 +23,7 @@ Hashes: TypeAlias = NDArray[np.uint64]
 _MOST_RETRIES = 10
 # The ratio of the losses' variance between ties to that within them, which is 1 for independent
 # rows. A lower figure catches retries with noisier labels, and thins more honest logs.
-_CLUMPING = 3.0
+_CLUMPING = 2.5
 # With fewer rounded scores than this, chance or a jagged risk could make them seem to clump.
 _LEAST_LEVELS = 40
 # The counts of this many kinds of row share a factor by chance once in 4,000 logs.
@@ -129,12 +129,10 @@ def _copies_among_sorted(
     means = np.add.reduceat(unit, starts) / sizes
     squares = np.add.reduceat((unit - np.repeat(means, sizes)) ** 2, starts)
     within = (squares[tied] / (sizes[tied] - 1)).sum()
-    # A tie must stand out from both of its neighbours, so a risk that follows the score adds none.
-    # Nor does one that follows a segment or a category, if the neighbours are taken from that.
-    ties, between = np.flatnonzero(tied), math.inf
-    for order in (ties, ties[np.argsort(others[starts[ties]], kind="stable")]):
-        steps = np.diff(means[order])
-        between = min(between, -(sizes[order][1:-1] * steps[:-1] * steps[1:]).sum())
+    # The risk may follow a segment or a category, so also take a tie's neighbours from within that.
+    ties = np.flatnonzero(tied)
+    orders = (ties, ties[np.argsort(others[starts[ties]], kind="stable")])
+    between = min(_variation_between(means[order], sizes[order]) for order in orders)
     err_together = between > _CLUMPING * (within + 1)
     is_rounded = not is_uneven and len(first_of_each(scores[starts[ties]])) >= _LEAST_LEVELS
     if err_together and is_rounded and between < _CLUMPING * _MOST_RETRIES * within:
@@ -148,6 +146,18 @@ def _copies_among_sorted(
     parts = np.where(is_retry, 1, np.ceil(sizes / sizes[is_retry].mean())).astype(np.intp)
     tie = np.repeat(np.arange(len(sizes)), sizes)
     return np.asarray((np.cumsum(parts) - parts)[tie] + np.arange(len(tie)) % parts[tie])
+
+
+def _variation_between(means: Floats, sizes: Codes) -> float:
+    """Sum the variance of a row's loss over the ties, as the steps between their means show it.
+
+    A risk that jumps with the score must add nothing. So the largest step is left out, and a second
+    estimate, which is noisier, counts only what stands out from both of its neighbours.
+    """
+    steps = np.diff(means)
+    squares = steps**2 / (1 / sizes[:-1] + 1 / sizes[1:])
+    peaks = -(sizes[1:-1] * steps[:-1] * steps[1:]).sum()
+    return float(min(squares.sum() - squares.max(initial=0.0), 2 * peaks))
 
 
 def _are_off_grid(scores: Floats, sizes: Codes, tied: NDArray[np.bool_]) -> bool:

@@ -209,7 +209,7 @@ class Rule:
         uncertainty : array-like of shape (n,)
             Scores of the kind that the rule was made for. NaN raises a ValueError.
         """
-        return acceptance(as_batch(uncertainty), self.threshold, self.tie_probability)
+        return _acceptance(_as_batch(uncertainty), self.threshold, self.tie_probability)
 
     def accept(self, uncertainty: VectorLike, random_state: Seed = None) -> NDArray[np.bool_]:
         """Return a mask that is True where the prediction is accepted.
@@ -222,7 +222,9 @@ class Rule:
             Decides the rows at the threshold. An integer replays the same coins in every call,
             so across many small batches pass one Generator, or None.
         """
-        return toss(self.acceptance_probability(uncertainty), random_state)
+        if self.tie_probability == 0 and random_state is None:
+            return _as_batch(uncertainty) < self.threshold  # Serving should not pay for coins.
+        return _toss(self.acceptance_probability(uncertainty), random_state)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the rule and its certificate as strict JSON holds them: infinity is "inf"."""
@@ -279,17 +281,17 @@ def _read_rule(content: dict[str, Any]) -> Rule:
     return rule if saved is None else with_certificate(rule, _certificate_from_dict(saved))
 
 
-def as_batch(uncertainty: VectorLike) -> Floats:
+def _as_batch(uncertainty: VectorLike) -> Floats:
     """Return checked scores to decide on, of which there may be none."""
     array = as_array(uncertainty, "uncertainty")
     return np.zeros(0) if array.shape == (0,) else as_scores(array)
 
 
-def acceptance(scores: Floats, threshold: Floats | float, at_tie: Floats | float) -> Floats:
+def _acceptance(scores: Floats, threshold: Floats | float, at_tie: Floats | float) -> Floats:
     return np.where(scores == threshold, at_tie, scores < threshold)
 
 
-def toss(probability: Floats, random_state: Seed) -> NDArray[np.bool_]:
+def _toss(probability: Floats, random_state: Seed) -> NDArray[np.bool_]:
     """Accept each row with its probability. Only rows that need a coin use the stream."""
     as_seed(random_state)
     accepted: NDArray[np.bool_] = probability == 1
@@ -353,13 +355,13 @@ class RuleSet:
             Each row's segment.
         """
         uncertainty, by = computed_together(uncertainty=uncertainty, by=by).values()
-        scores = as_batch(uncertainty)
+        scores = _as_batch(uncertainty)
         if len(scores) == 0 and as_array(by, "by").size == 0:
             return scores
         codes = lookup_labels(by, list(self.rules), "by", len(scores))
         # An unseen segment has the code -1, and so gets the last entry.
         settings = [(rule.threshold, rule.tie_probability) for rule in self.rules.values()]
-        return acceptance(scores, *np.array([*settings, (-np.inf, 0.0)])[codes].T)
+        return _acceptance(scores, *np.array([*settings, (-np.inf, 0.0)])[codes].T)
 
     def accept(
         self, uncertainty: VectorLike, by: LabelsLike, random_state: Seed = None
@@ -373,7 +375,7 @@ class RuleSet:
         random_state : int, Generator, RandomState or None
             As in `Rule.accept`. Certified rules toss no coins.
         """
-        return toss(self.acceptance_probability(uncertainty, by), random_state)
+        return _toss(self.acceptance_probability(uncertainty, by), random_state)
 
     def to_dict(self) -> dict[str, Any]:
         """Return ``{"segments": [...]}``, with each rule's dict, `segment` and `rows_needed`."""

@@ -124,8 +124,14 @@ def test_honest_ties_in_segments_of_unlike_risk_all_count():
 
 
 def test_irregular_retries_of_a_rounded_score_are_thinned():
-    rows = np.repeat(np.arange(1000), np.random.default_rng(0).integers(1, 12, 1000))
-    assert 300 < rule_for_risk(DOUBT.round(2)[rows], ERRORS[rows], 0.1).certificate.n_rows <= 1100
+    """Requests logged 1 to 11 times inflate the variance 7.7 times. One log shows that roughly."""
+    rng, thinned = np.random.default_rng(0), []
+    for _ in range(15):
+        rows = np.repeat(rng.choice(3000, 1000, replace=False), rng.integers(1, 12, 1000))
+        thinned.append(
+            len(rows) / rule_for_risk(DOUBT.round(2)[rows], ERRORS[rows], 0.1).certificate.n_rows
+        )
+    assert np.median(thinned) == pytest.approx(7.7, rel=0.2)
 
 
 def test_a_popular_query_that_is_wrong_keeps_its_weight():
