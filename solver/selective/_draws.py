@@ -24,6 +24,8 @@ _MOST_RETRIES = 10
 # The ratio of the losses' variance between ties to that within them, which is 1 for independent
 # rows. A lower figure catches retries with noisier labels, and thins more honest logs.
 _CLUMPING = 2.5
+# That ratio is estimated roughly and about a quarter too low. Thinning more only costs coverage.
+_MARGIN = 1.5
 # With fewer rounded scores than this, chance or a jagged risk could make them seem to clump.
 _LEAST_LEVELS = 40
 # The counts of this many kinds of row share a factor by chance once in 4,000 logs.
@@ -137,7 +139,7 @@ def _copies_among_sorted(
     is_rounded = not is_uneven and len(first_of_each(scores[starts[ties]])) >= _LEAST_LEVELS
     if err_together and is_rounded and between < _CLUMPING * _MOST_RETRIES * within:
         # A tie of rounded scores holds several requests. The ratio estimates how often each recurs.
-        return np.arange(len(keys)) // math.ceil(between / within)
+        return np.arange(len(keys)) // math.ceil(_MARGIN * between / within)
     if np.median(sizes) > _MOST_RETRIES or not (
         err_together or (is_uneven and np.isclose(within, 0))
     ):

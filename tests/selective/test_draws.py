@@ -131,7 +131,7 @@ def test_irregular_retries_of_a_rounded_score_are_thinned():
         thinned.append(
             len(rows) / rule_for_risk(DOUBT.round(2)[rows], ERRORS[rows], 0.1).certificate.n_rows
         )
-    assert np.median(thinned) == pytest.approx(7.7, rel=0.2)
+    assert 7.7 <= np.median(thinned) <= 1.5 * 7.7
 
 
 def test_a_popular_query_that_is_wrong_keeps_its_weight():
