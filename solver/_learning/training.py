@@ -18,20 +18,21 @@ from solver._learning.table import Scaling
 
 # The prior standard deviations of an intercept around 0, and of the prior's weight around 1.
 _INTERCEPT_SPREAD, _SLOPE_SPREAD = 3.0, 0.25
-# A few rows cannot show that the doubt is worthless, so it keeps this weight.
-_LEAST_SLOPE = 0.05
-# The same for the weights of standardized signals. The evidence chooses among these.
+# Those of the weights of standardized signals. The evidence chooses among these.
 _SPREADS = (0.3, 1.0)
 # It also chooses between all signals and only the best few, so that noise cannot hide those.
 _BEST_FEW, _MOST_SIGNALS = (1, 2, 4), 512
 # The log evidence that signals must show. More loses less to noise, and gains later.
-_HANDICAP = 1.5
+_HANDICAP = 1.0
 # With this many rows of one prior, the model has no opinion, and any signal is better than none.
 _ROWS_OF_NO_OPINION = 30
+# A few rows cannot show that the doubt is worthless, so it keeps this weight.
+_LEAST_SLOPE = 0.05
 # The SELE loss asks for a margin of 1, and so do two units of log-odds.
 _SCORE_PER_LOG_ODDS = 0.5
 # C is this over the number of rows, which makes it act as the prior spread does.
 _STRENGTH = 0.3
+_LINE_TOL = 1e-3
 # The prior precision of a category's effect on the log-odds.
 _CATEGORY_PRECISION = 2.0
 # A rarer category is noise, and may be somebody's id.
@@ -164,13 +165,21 @@ def _fit_line(scores: Floats, losses: Floats) -> _Line:
     """Fit a logistic model that takes the scores for log-odds, until the losses say otherwise."""
     fitted, mean = np.column_stack([scores**0, scores]), np.array([0.0, 1.0])
     theta, precision = mean.copy(), np.array([_INTERCEPT_SPREAD, _SLOPE_SPREAD]) ** -2
-    for _ in range(30):
-        p = expit(fitted @ theta)
+
+    def objective(theta: Floats) -> float:
+        log_odds = fitted @ theta
+        fit = np.logaddexp(0, log_odds).sum() - losses @ log_odds
+        return float(fit + precision @ (theta - mean) ** 2 / 2)
+
+    for _ in range(50):
+        p, value = expit(fitted @ theta), objective(theta)
         gradient = (losses - p) @ fitted - precision * (theta - mean)
-        # The least variance keeps Newton's steps short where the model is sure and wrong.
-        step = np.linalg.solve(_hessian(fitted, np.maximum(p * (1 - p), 0.02)), gradient)
+        step = np.linalg.solve(_hessian(fitted, p * (1 - p)), gradient)
+        # Newton's full step overshoots where the model is sure and wrong.
+        while abs(step).max() > _LINE_TOL and objective(theta + step) > value:
+            step /= 2
         theta += step
-        if abs(step).max() < 1e-3:
+        if abs(step).max() <= _LINE_TOL:
             break
     slope = max(theta[1], _LEAST_SLOPE)
     intercept = theta[0] + (theta[1] - slope) * scores.sum() / max(len(scores), 1)

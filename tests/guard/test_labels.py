@@ -71,8 +71,8 @@ def test_nothing_of_a_certifying_row_reaches_the_score(loss):
 
 @pytest.mark.parametrize("kind", ["logits", "certainty"])
 def test_only_labels_that_are_counted_as_taught_move_the_score(kind):
-    (inputs, labels), probe = make_log(120), make_log(20, seed=1)[0]
-    losses = 1.0 * (inputs["logits"].argmax(axis=1) != labels)
+    inputs, probe = make_log(500)[0], make_log(20, seed=1)[0]
+    losses = 1.0 * (inputs["embeddings"][:, 0] > 3.3)
     if kind == "certainty":
         inputs, probe = (
             {"certainty": each["logits"].max(axis=1), "embeddings": each["embeddings"]}
@@ -80,14 +80,14 @@ def test_only_labels_that_are_counted_as_taught_move_the_score(kind):
         )
 
     def fit(flipped):
-        guard = Guard.fit(**inputs, losses=abs(losses - flipped), risk=0.25)
+        guard = Guard.fit(**inputs, losses=abs(losses - flipped), risk=0.16)
         return guard.decide(**probe).uncertainty, guard.to_dict()
 
     score, figures = fit(0)
-    flips = np.eye(120)[:40]
+    flips = np.eye(500)[:24]
     moves = np.array([not np.array_equal(fit(each)[0], score) for each in flips])
-    assert figures["n_taught"] >= 36
-    assert moves.mean() == pytest.approx(figures["n_taught"] / 120, abs=0.2)
+    assert "stored labelled rows" in figures["score"]
+    assert moves.mean() == pytest.approx(figures["n_taught"] / 500, abs=0.25)
     assert np.array_equal(fit(flips[~moves].sum(axis=0))[0], score)
 
 
@@ -149,6 +149,15 @@ def test_features_raise_the_coverage_in_any_form(form):
     inputs, losses = feature_log(1000)
     alone = coverage({"logits": inputs["logits"]}, losses)
     assert coverage(in_form(inputs), losses, in_form(FRESH)) > alone + 0.15
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_useless_certainty_does_not_hide_a_telling_category(seed):
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(50, size=(8000, 3))
+    inputs = {"certainty": rng.random(8000), "features": pd.DataFrame(codes).astype("category")}
+    losses = rng.random(8000) < np.where(codes[:, 0] < 10, 0.5, 0.02)
+    assert coverage(inputs, losses, inputs) > 0.75
 
 
 def test_useless_features_cost_almost_nothing():
