@@ -127,10 +127,9 @@ class Score:
     caps: Floats | None = None
 
     def __call__(self, signals: Signals) -> Floats:
-        if self.rounds is None:
+        if self.rounds is None or self.caps is None:
             return signals.doubt + 0.0
         scores = self.rounds(self.prior(signals), signals)
-        # Rounding never makes +inf of a finite score, so this marks the inputs that are unlike.
         is_unlike = (scores[:, -1] == np.inf) | (signals.doubt == np.inf)
         last = np.clip(scores[:, -1], -CAPPED / 3, CAPPED / 3)
         return np.where(

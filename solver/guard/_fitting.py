@@ -40,8 +40,9 @@ def fit(
 ) -> tuple[GuardScore, Rule | RuleSet, Report]:
     schema, losses, notes = data.schema, data.losses, list(data.notes)
     target.check(losses)
-    rng = as_generator(random_state)
-    examples = data.examples and _store_examples(data.examples, schema.predicts_numbers, rng, notes)
+    rng, examples = as_generator(random_state), None
+    if data.examples is not None:
+        examples = _store_examples(data.examples, schema.predicts_numbers, rng, notes)
     encoding = None if data.log.features is None else _encoding(data.log, notes)
     plain = signals_of(data.log, [], encoding)
     inputs = [*plain, *([] if data.log.embeddings is None else [data.log.embeddings])]

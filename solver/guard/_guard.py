@@ -199,6 +199,7 @@ class Guard:
         log, rule = self._parts.schema.read(inputs), self.rule
         segments, uncertainty = read_segments(self._checked_by(by), log), self._score(log)
         if isinstance(rule, RuleSet):
+            assert segments is not None
             return Decision(log.predictions, uncertainty, rule.accept(uncertainty, segments))
         return Decision(log.predictions, uncertainty, rule.accept(uncertainty))
 
@@ -287,8 +288,8 @@ class Guard:
         """
         from solver.guard._fitting import calibrate
 
-        terms = {"risk": risk, "confidence": confidence, "max_loss": max_loss}
-        terms = self._terms() | {name: value for name, value in terms.items() if value is not None}
+        given: dict[str, Any] = {"risk": risk, "confidence": confidence, "max_loss": max_loss}
+        terms = self._terms() | {name: value for name, value in given.items() if value is not None}
         parts, old = self._parts, self._parts.report
         if "risk" not in terms:
             raise ValueError("risk is needed, such as risk=0.02, since this guard certifies none")

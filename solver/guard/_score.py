@@ -101,4 +101,4 @@ def lengths_of(embeddings: NDArray[Any]) -> Floats:
     step = max(1, 2**20 // embeddings.shape[1])
     blocks = (embeddings[start : start + step] for start in range(0, len(embeddings), step))
     squares = [np.square(block, dtype=np.float64, order="C").sum(axis=1) for block in blocks]
-    return np.sqrt(np.concatenate(squares))
+    return np.asarray(np.sqrt(np.concatenate(squares)))
