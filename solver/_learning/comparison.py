@@ -5,7 +5,7 @@ class is served, and the cause is hard to see. So each mistake that the labels s
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -102,7 +102,7 @@ class Comparison:
                     )
                 )
 
-    def refuse_misreading(self, are_classes_given: bool) -> None:
+    def refuse_misreading(self, are_classes_given: bool, doubt: Floats | None = None) -> None:
         """Refuse labels that are not the model's classes, or not in the order of its columns."""
         count, is_known = self.n_classes, self.true < self.n_classes
         source, advice = "prediction", "Give labels and predictions the same names"
@@ -118,7 +118,15 @@ class Comparison:
                 f"{self.names[:count][:3]}. {advice}."
             )
         self.refuse_other_coding(may_drift=False)
-        if pair := self._misnamed_class():
+        pair = self._misnamed_class()
+        # A weak model shows it only where it is sure. A certainty may be reversed, so is not used.
+        if pair is None and doubt is not None and self.has_columns:
+            is_sure = doubt[self.is_labelled] <= np.quantile(
+                doubt[self.is_labelled], 1 / 3, method="lower"
+            )
+            sure = replace(self, true=self.true[is_sure], predicted=self.predicted[is_sure])
+            pair = sure._misnamed_class()
+        if pair:
             raise ValueError(
                 f"{self.name} and the model's classes do not line up: where it predicts "
                 f"{pair[0]!r}, the label is mostly {pair[1]!r}. {advice}. If the model is really "

@@ -92,7 +92,7 @@ def read_labelled_log(
         labels, losses = comparison.labels, comparison.errors()
         comparison.refuse_unlabelled()
         _refuse_sorted(schema, log, inputs, losses)
-        comparison.refuse_misreading(are_classes_given=classes is not None)
+        comparison.refuse_misreading(are_classes_given=classes is not None, doubt=log.doubt)
     groups, segments = _group_codes(groups, log), read_segments(by, log)
     if schema.has("certainty"):
         check_certainty(-log.doubt, losses, groups)
@@ -129,7 +129,7 @@ def read_later_log(
         labels, losses = comparison.labels, comparison.errors()
         comparison.refuse_other_coding()
         if certifies and not np.isnan(losses).all():
-            comparison.refuse_misreading(are_classes_given=True)
+            comparison.refuse_misreading(are_classes_given=True, doubt=log.doubt)
     elif losses is not None:
         losses = _partial_losses(losses, len(log))
     return LabelledLog(

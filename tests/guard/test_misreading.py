@@ -132,6 +132,12 @@ def test_partial_weak_and_useless_models_are_not_taken_for_misread_ones(n_rows, 
         assert mean_loss(logits=outputs, labels=truth) == pytest.approx(expected)
 
 
+def test_the_surest_rows_of_a_weak_model_show_the_order_of_its_classes():
+    logits, labels = calibrated(1500, 4, spread=0.6)
+    with pytest.raises(ValueError, match="do not line up"):
+        fit(logits=logits, labels=labels, classes=[1, 0, 2, 3])
+
+
 def test_decimal_codes_of_classes_are_labels():
     codes = 250 + np.arange(50) / 100
     labels = np.float32(np.r_[codes[:45], codes[:5]])
