@@ -140,9 +140,8 @@ def _copies_among_sorted(
     if err_together and is_rounded and between < _CLUMPING * _MOST_RETRIES * within:
         # A tie of rounded scores holds several requests. The ratio estimates how often each recurs.
         return np.arange(len(keys)) // math.ceil(_MARGIN * between / within)
-    if np.median(sizes) > _MOST_RETRIES or not (
-        err_together or (is_uneven and np.isclose(within, 0))
-    ):
+    are_copies = err_together or (is_uneven and np.isclose(within, 0))
+    if not are_copies or np.median(sizes) > _MOST_RETRIES:
         return None
     # Popular rows keep their share of the traffic: they are thinned as the others are on average.
     parts = np.where(is_retry, 1, np.ceil(sizes / sizes[is_retry].mean())).astype(np.intp)

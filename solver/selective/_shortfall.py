@@ -119,7 +119,8 @@ def _reason(rules: RuleSet, name: Any) -> str:
         needed = rules.rows_needed[name]
         finite = " or a score of +inf" if certificate.n_rows >= needed else ""
         return f"{size} and needs at least {needed:,} without an error{finite}"
-    return f"{size}, with too many errors to certify risk={certificate.risk:g}"
+    few = "too few or " if certificate.n_copies else ""
+    return f"{size}, {few}with too many errors to certify risk={certificate.risk:g}"
 
 
 def _unit(certificate: RiskCertificate) -> str:

@@ -357,30 +357,24 @@ def _evidence(
     random_state: Seed,
 ) -> Evidence:
     """Draw one row of each group, whatever its segment or label, and then one of each retry."""
-    if groups is not None and np.bincount(groups).max() == 1:
-        groups = None
-    if tested is None and groups is not None:
+    is_shared = groups is not None and np.bincount(groups).max() > 1
+    if tested is None and groups is not None and is_shared:
         tested = one_row_per_group([scores, segments], losses, groups, random_state)
-    rows, drawn, distinct = (
-        slice(None) if tested is None else tested,
-        np.zeros(len(scores), bool),
-        None,
-    )
+    rows = slice(None) if tested is None else tested
+    drawn, distinct = np.zeros(len(scores), dtype=bool), None
     drawn[rows] = True
-    copies = (
-        find_copies([scores[rows], segments[rows]], losses[rows])
-        if copies is None
-        else copies[rows]
-    )
-    if copies is not None:
-        distinct, counted = np.zeros_like(drawn), (copies >= 0) & ~np.isnan(losses[rows])
-        if len(rows := np.arange(len(scores))[rows][counted]):
-            inputs = [scores[rows], segments[rows]]
-            distinct[
-                rows[one_row_per_group(inputs, losses[rows], copies[counted], random_state)]
-            ] = True
-    shares = None if groups is None else shares_of_group(groups)
-    return Evidence(scores, losses, drawn, distinct, groups, shares)
+    inputs, known = [scores[rows], segments[rows]], losses[rows]
+    # The caller's codes may stand for copies within groups, of which the draw has left one.
+    codes = find_copies(inputs, known) if copies is None or groups is not None else copies[rows]
+    if codes is not None:
+        counted = np.flatnonzero(~np.isnan(known) & (copies is None or copies[rows] >= 0))
+        inputs, distinct = [column[counted] for column in inputs], np.zeros_like(drawn)
+        if len(counted):
+            kept = one_row_per_group(inputs, known[counted], codes[counted], random_state)
+            distinct[np.arange(len(scores))[rows][counted[kept]]] = True
+    if groups is None or not is_shared:
+        return Evidence(scores, losses, drawn, distinct, None, None)
+    return Evidence(scores, losses, drawn, distinct, groups, shares_of_group(groups))
 
 
 def _too_small(

@@ -12,7 +12,7 @@ from solver.selective import (
     rule_for_risk,
     rules_for_risk,
 )
-from solver.selective._target import Target, first_of_each, shuffled
+from solver.selective._target import Target, find_copies, first_of_each, shuffled
 
 RNG = np.random.default_rng(0)
 DOUBT = RNG.random(3000)
@@ -140,6 +140,14 @@ def test_a_popular_query_that_is_wrong_keeps_its_weight():
     rule = rule_for_risk(scores, errors, 0.05)
     assert rule.certificate.n_copies > 0
     assert 0.39 < rule.threshold < 0.4
+
+
+def test_copies_that_their_groups_explain_cost_nothing():
+    groups = RNG.permutation(np.arange(3000) // 5)
+    scores, errors = DOUBT.round(1)[groups], ERRORS[groups]
+    copies = find_copies([scores], errors)
+    rule = Target.of(risk=0.05).rule(scores, errors, groups=groups, copies=copies)
+    assert (copies.max() + 1, rule.certificate.n_rows) == (600, 600)
 
 
 def test_a_row_whose_copy_taught_is_no_distinct_evidence():
