@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache, partial
 from statistics import NormalDist
-from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -264,18 +264,3 @@ def _splits_rounded_tie(ranking: Ranking, cut: int) -> bool:
         lowest_forms = ties * (1 - _FLOAT32_NOISE * np.sign(ties))
     first_strays = np.searchsorted(ranking.scores, lowest_forms)
     return bool(((first_strays < cut) & (edges[:-1] - first_strays < np.diff(edges))).any())
-
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Attempt(Generic[T]):
-    rule: T
-    warn: Callable[[], None]
-
-
-def looks_reversed(uncertainty: Floats, losses: Floats) -> bool:
-    from solver.selective._shortfall import sign_hint
-
-    return bool(sign_hint(uncertainty, losses, None))

@@ -132,7 +132,3 @@ def refuse_losses(losses: Floats, bad: Any, requirement: str, advice: str = "") 
 # Any plan is valid that does not look at the data, and whose shares and reserves add up to at most
 # its level. So what is tuned here can only cost coverage. `python -m benchmarks.guarantee` shows
 # it.
-
-
-def declared_range(losses: Floats, max_loss: float | None, _: None) -> None:
-    refuse_losses(losses, losses > (max_loss or 1), f"at most max_loss={max_loss!r}")

@@ -66,7 +66,7 @@ class UnmetTargetWarning(UserWarning):
 
 
 class VoidGuaranteeWarning(UserWarning):
-    """An assumption of a guarantee is plainly broken. The rule answers, but proves nothing."""
+    """Never issued, since a void guarantee is a ValueError. A filter that names it is harmless."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -467,10 +467,3 @@ def _read_fields(
     saved = {read_label(entry["segment"]): entry for entry in content["segments"]}
     rules = {name: _read_rule(entry) for name, entry in saved.items()}
     return rules, {name: int(e["rows_needed"]) for name, e in saved.items() if e["rows_needed"]}
-
-
-from_json = rule_from_dict
-
-
-def attach(certificate: RiskCertificate, rule: Rule) -> Rule:
-    return with_certificate(rule, certificate)
