@@ -189,6 +189,12 @@ def test_it_takes_a_model(name, C):
     assert_allclose(constraints[-1].dual_value, expected[-1].dual_value, atol=1e-5)
 
 
+def test_a_weight_may_lie_on_the_edge_of_the_regularizers_domain():
+    model = {"theta": (theta := cp.Variable(2)), "regularizer": -1e-6 * cp.sum(cp.entr(theta))}
+    solution = solve_reference([[0, 1], [1, 0]], [0, 1], 1.0, **model)
+    assert solution.objective == pytest.approx(0.46875 + 0.25e-6 * np.log(0.25), rel=1e-8)
+
+
 def test_a_model_needs_theta():
     with pytest.raises(ValueError, match="need theta"):
         solve_reference(FEATURES, LOSSES, 1.0, constraints=[cp.Variable(3) >= 0])

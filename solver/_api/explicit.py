@@ -308,7 +308,11 @@ class ExplicitProblem:
         if model is not None:
             model.scale_multipliers(unit)
         point = variable.value * self.units if model is None else self.point(model.theta.value)
-        return np.clip(point, self.lower, self.upper), duals, outcome
+        return (
+            np.clip(point, self.lower, self.upper),
+            duals,
+            outcome._replace(value=outcome.value * unit),
+        )
 
     def solve(self, back_end: BackEnd) -> "Certified":
         """Solve with all pairs. Weak duality holds for any multipliers between 0 and the costs."""

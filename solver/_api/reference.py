@@ -124,8 +124,10 @@ def _solve_with(model: UserModel, problem: ExplicitProblem, back_end: BackEnd) -
     violation = max((np.max(each.violation()) for each in model.constraints), default=0.0)
     with np.errstate(all="ignore"):
         objective = problem.objective(point, pairs) + float(model.regularizer.value)
-    if not (violation <= TOL * max(1.0, abs(point).max()) and np.isfinite(objective)):
-        raise back_end.failure(outcome, "found no feasible point", blames_model=False)
+    if not np.isfinite(objective):  # The point is a rounding error outside a logarithm's domain.
+        objective = outcome.value + float(pairs.costs @ (pairs.lossy == pairs.other))
+    if not violation <= TOL * max(1.0, abs(point).max()):
+        raise back_end.failure(outcome, "found no feasible point, and ended", blames_model=False)
 
     # The pairs' multipliers give a plane below the risk, and the model's minimum under it a bound.
     # At C = 0 that minimum is a whole face, so a faint pull towards the point picks one.

@@ -28,7 +28,7 @@ from solver._optimize.user_model import BackEnd, Outcome, UserModel
 BACK_ENDS = ["CLARABEL", "OSQP", "SCS"]
 # In the scaled program, a point must meet the constraints to this accuracy, and multipliers must
 # leave no larger slope where nothing curves.
-_FEASIBLE, _STATIONARY = 1e-7, 1e-7
+_FEASIBLE, _STATIONARY = 2e-8, 1e-7
 # The bound allows for a minimizer this many times farther out than the back end's point. A longer
 # reach makes it safer, and closes the gap later.
 _REACH = 10.0

@@ -149,12 +149,13 @@ def _as_regularizer(regularizer: Any) -> "cp.Expression":
 
 
 class Outcome(NamedTuple):
-    """How a back end's run ended: in cvxpy's words, in its own, and whether at a limit."""
+    """How a back end's run ended: in cvxpy's words, in its own, and at which value."""
 
     status: str = "optimal"
     words: str = ""
     n_iter: int = 0
     is_at_limit: bool = False
+    value: float = 0.0
 
     @property
     def advice(self) -> str:
@@ -229,7 +230,7 @@ class BackEnd:
             or n_iter == self.options.get("max_iter")
             or bool(re.search("max|time", words, re.IGNORECASE))
         )
-        return Outcome(answer.status, words or answer.status, n_iter, is_at_limit)
+        return Outcome(answer.status, words or answer.status, n_iter, is_at_limit, answer.opt_val)
 
     def failure(self, outcome: Outcome, what: str, *, blames_model: bool) -> Exception:
         if blames_model and not outcome.is_at_limit:
