@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     PathOrFile: TypeAlias = str | os.PathLike[str] | IO[bytes] | io.BufferedIOBase | io.RawIOBase
 else:
     PathOrFile = short_type("PathOrFile")
-FilePath: TypeAlias = PathOrFile
 
 # The most links that Linux follows in one path.
 _MOST_LINKS = 40

@@ -47,14 +47,7 @@ def encode_labels(values: Any, name: str, length: int | None = None) -> tuple[li
     return list(labels) if column.dtype.kind in "mM" else labels.tolist(), codes
 
 
-def lookup_labels(
-    values: Any,
-    known: Sequence[Any],
-    name: str,
-    length: int | None = None,
-    *,
-    explain: bool = False,
-) -> Codes:
+def lookup_labels(values: Any, known: Sequence[Any], name: str, length: int | None = None) -> Codes:
     """Return each row's index into `known`, or -1 for a new label. See `match_labels`."""
     labels, codes = encode_labels(values, name, length)
     found = match_labels(labels, known, name)
