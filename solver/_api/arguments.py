@@ -10,7 +10,7 @@ import numpy as np
 from solver._base.arrays import Floats, Number, VectorLike, as_array, as_real, as_vector, short_type
 from solver._base.errors import Names, describe_column
 from solver._base.labels import Codes
-from solver._optimize.regularizer import KinkedRegularizer, Regularizer
+from solver._optimize.regularizer import NonsmoothRegularizer, Regularizer
 from solver._risk.layout import Layout
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class RegularizerArguments:
             return Regularizer(C, layout.dimension, penalty)
         l1 = np.zeros(layout.width) if self.l1 is None else self.l1
         lower, upper = self.bounds or _as_bounds(None, layout.width, None)
-        return KinkedRegularizer(
+        return NonsmoothRegularizer(
             C,
             layout.dimension,
             penalty,

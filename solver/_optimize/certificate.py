@@ -33,7 +33,7 @@ class CutPoint(Point):
     def __init__(self, cut: Cut, regularizer: Regularizer) -> None:
         super().__init__(cut.theta, cut.value, regularizer)
         self.cut = cut
-        self.gradient: Floats = cut.slope + regularizer.stiffness * cut.theta
+        self.gradient: Floats = cut.slope + regularizer.curvature * cut.theta
 
     def under(self, regularizer: Regularizer) -> "CutPoint":
         return CutPoint(self.cut, regularizer)

@@ -77,8 +77,8 @@ class Hessian(Protocol):
     def matvec(self, vector: Floats) -> Floats:
         """The product with H."""
 
-    def inverse(self, stiffness: Floats | float) -> LinearMap:
-        """Return the product with the inverse of `diag(stiffness) + H`."""
+    def inverse(self, ridge: Floats | float) -> LinearMap:
+        """Return the product with the inverse of `diag(ridge) + H`."""
 
 
 class Curvature(Protocol):

@@ -26,7 +26,7 @@ class Regularizer:
         return replace(self, C=C)
 
     @cached_property
-    def stiffness(self) -> Floats | float:
+    def curvature(self) -> Floats | float:
         """The second derivative in each weight."""
         return self.C * self.penalty
 
@@ -42,7 +42,7 @@ class Regularizer:
 
     def value(self, theta: Floats) -> float:
         """The value at a feasible point."""
-        return dot(self.stiffness * theta, theta) / 2
+        return dot(self.curvature * theta, theta) / 2
 
     def project(self, theta: Floats) -> Floats:
         """The nearest feasible point."""
@@ -50,13 +50,13 @@ class Regularizer:
 
     def minimizer(self, slope: Floats) -> Floats:
         """The point at which the regularizer plus `<slope, theta>` is least."""
-        return slope / -self.stiffness
+        return slope / -self.curvature
 
     def minimum(self, slope: Floats, error: Floats | float = 0.0) -> float:
         """That least value, for the worst slope within `error` of this one."""
         longest = np.abs(slope)
         longest += error
-        longest /= np.sqrt(self.stiffness)  # Before squaring, which might overflow.
+        longest /= np.sqrt(self.curvature)  # Before squaring, which might overflow.
         return -dot(longest, longest) / 2
 
     def shortest_subgradient(self, theta: Floats, gradient: Floats) -> Floats:
@@ -64,15 +64,15 @@ class Regularizer:
         return gradient
 
 
-class Face(NamedTuple):
-    """A box inside which the l1 term is the linear function `<tilt, theta>`.
+class ActiveSet(NamedTuple):
+    """A box inside which the l1 term is the linear function `<linear_term, theta>`.
 
-    A weight with `low == high` is *held*, at zero or at a bound. The others are *free*.
+    A weight with `low == high` is *fixed*, at zero or at a bound. The others are *free*.
     """
 
     low: Floats
     high: Floats
-    tilt: Floats
+    linear_term: Floats
 
     @property
     def is_free(self) -> NDArray[np.bool_]:
@@ -81,12 +81,12 @@ class Face(NamedTuple):
     def clip(self, theta: Floats) -> Floats:
         return np.minimum(np.maximum(theta, self.low), self.high)
 
-    def equals(self, other: "Face") -> bool:
+    def equals(self, other: "ActiveSet") -> bool:
         return bool((self.low == other.low).all() and (self.high == other.high).all())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class KinkedRegularizer(Regularizer):
+class NonsmoothRegularizer(Regularizer):
     """Adds `sum(l1 |theta|)`, and is infinite outside `lower <= theta <= upper`."""
 
     l1: Floats
@@ -100,7 +100,7 @@ class KinkedRegularizer(Regularizer):
         return np.minimum(np.maximum(theta, self.lower), self.upper)
 
     def minimizer(self, slope: Floats) -> Floats:
-        return self.project(_soft_threshold(-slope, self.l1) / self.stiffness)
+        return self.project(_soft_threshold(-slope, self.l1) / self.curvature)
 
     def shrink(self, theta: Floats, step: Floats | float) -> Floats:
         """The proximal map of the l1 term and the bounds."""
@@ -111,31 +111,31 @@ class KinkedRegularizer(Regularizer):
         return float(np.minimum(self._minima(slope - error), self._minima(slope + error)).sum())
 
     def shortest_subgradient(self, theta: Floats, gradient: Floats) -> Floats:
-        rising = np.where(theta < self.upper, gradient + self._tilt(theta >= 0), np.inf)
-        falling = np.where(theta > self.lower, gradient + self._tilt(theta > 0), -np.inf)
+        rising = np.where(theta < self.upper, gradient + self._linear_term(theta >= 0), np.inf)
+        falling = np.where(theta > self.lower, gradient + self._linear_term(theta > 0), -np.inf)
         return np.minimum(rising, 0.0) + np.maximum(falling, 0.0)
 
-    def face(self, theta: Floats, pull: Floats | None = None) -> Face:
-        """The face of a feasible point. A `pull` that is not zero frees a held weight that way."""
+    def active_set(self, theta: Floats, pull: Floats | None = None) -> ActiveSet:
+        """The active set of a feasible point. A `pull` that is not zero frees a fixed weight that way."""
         sits_at_kink = (theta == 0) & self._has_kink
-        is_held = sits_at_kink | (theta == self.lower) | (theta == self.upper)
+        is_fixed = sits_at_kink | (theta == self.lower) | (theta == self.upper)
         is_positive = theta > 0
         if pull is not None:
-            is_held &= pull == 0
+            is_fixed &= pull == 0
             is_positive |= sits_at_kink & (pull > 0)
         lows, highs = self._sides
-        return Face(
-            np.where(is_held, theta, np.where(is_positive, lows, self.lower)),
-            np.where(is_held, theta, np.where(is_positive, self.upper, highs)),
-            self._tilt(is_positive),
+        return ActiveSet(
+            np.where(is_fixed, theta, np.where(is_positive, lows, self.lower)),
+            np.where(is_fixed, theta, np.where(is_positive, self.upper, highs)),
+            self._linear_term(is_positive),
         )
 
-    def _tilt(self, is_positive: NDArray[np.bool_]) -> Floats:
+    def _linear_term(self, is_positive: NDArray[np.bool_]) -> Floats:
         return np.where(is_positive, self.l1, -self.l1)
 
     def _minima(self, slope: Floats) -> Floats:
         theta = self.minimizer(slope)
-        return theta * (slope + self._tilt(theta > 0) + self.stiffness * theta / 2)
+        return theta * (slope + self._linear_term(theta > 0) + self.curvature * theta / 2)
 
     @cached_property
     def _has_kink(self) -> NDArray[np.bool_]:

@@ -88,12 +88,12 @@ class Covariance(ABC):
         """The product with one vector for each label."""
 
     @abstractmethod
-    def inverse(self, stiffness: Floats) -> LinearMap:
-        """The inverse of diag(stiffness) + covariance, label by label. May raise LinAlgError."""
+    def inverse(self, ridge: Floats) -> LinearMap:
+        """The inverse of diag(ridge) + covariance, label by label. May raise LinAlgError."""
 
-    def pooled_inverse(self, stiffness: Floats) -> LinearMap:
+    def pooled_inverse(self, ridge: Floats) -> LinearMap:
         """The same for one vector and the sum over labels, or at least its diagonal."""
-        factors = 1 / (stiffness + self.variances().sum(axis=0))
+        factors = 1 / (ridge + self.variances().sum(axis=0))
         return lambda vector: vector * factors
 
 
@@ -119,11 +119,11 @@ class FullCovariance(Covariance):
         product: Floats = np.einsum("kij,kj->ki", self._matrices, vectors)
         return product
 
-    def inverse(self, stiffness: Floats) -> LinearMap:
-        return _shifted_inverse(self._matrices, stiffness)
+    def inverse(self, ridge: Floats) -> LinearMap:
+        return _shifted_inverse(self._matrices, ridge)
 
-    def pooled_inverse(self, stiffness: Floats) -> LinearMap:
-        solve = _shifted_inverse(self._matrices.sum(axis=0, keepdims=True), stiffness)
+    def pooled_inverse(self, ridge: Floats) -> LinearMap:
+        solve = _shifted_inverse(self._matrices.sum(axis=0, keepdims=True), ridge)
         return lambda vector: solve(vector[None])[0]
 
 
@@ -149,8 +149,8 @@ class DiagonalCovariance(Covariance):
     def matvec(self, vectors: Floats) -> Floats:
         return vectors * self._diagonal
 
-    def inverse(self, stiffness: Floats) -> LinearMap:
-        factors = 1 / (stiffness + self._diagonal)
+    def inverse(self, ridge: Floats) -> LinearMap:
+        factors = 1 / (ridge + self._diagonal)
         return lambda vectors: vectors * factors
 
 
@@ -201,8 +201,8 @@ class SketchedCovariance(DiagonalCovariance):
             product[label] += _there_and_back(factor, vectors[label])
         return product
 
-    def inverse(self, stiffness: Floats) -> LinearMap:
-        scales = (stiffness + self._diagonal) ** -0.5
+    def inverse(self, ridge: Floats) -> LinearMap:
+        scales = (ridge + self._diagonal) ** -0.5
         # (I + F^T F)^-1 = I - U^T U. Float64, since what is left of the difference can be tiny.
         reflectors = {}
         for label, factor in self._factors.items():
@@ -224,9 +224,9 @@ def _diagonals(matrices: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-def _shifted_inverse(matrices: Floats, stiffness: Floats) -> LinearMap:
+def _shifted_inverse(matrices: Floats, ridge: Floats) -> LinearMap:
     shifted = matrices.copy()
-    _diagonals(shifted)[:] += stiffness
+    _diagonals(shifted)[:] += ridge
     if shifted.shape[1] <= _NARROW:
         inverses = np.linalg.inv(shifted)  # One call then serves all labels.
         return lambda vectors: np.matmul(inverses, vectors[:, :, None])[:, :, 0]
@@ -301,11 +301,11 @@ class SampledHessian:
         product *= self.scale
         return layout.slope_from_blocks(product)
 
-    def inverse(self, stiffness: Floats | float) -> LinearMap:
+    def inverse(self, ridge: Floats | float) -> LinearMap:
         layout, scale = self.layout, self.scale
         if not 0 < scale < np.inf:  # A sample with no loss, or overflow.
-            return lambda vector: vector / stiffness
-        shared, own = layout.split(np.broadcast_to(stiffness / scale, layout.dimension))
+            return lambda vector: vector / ridge
+        shared, own = layout.split(np.broadcast_to(ridge / scale, layout.dimension))
         try:
             solve = self.within.inverse(own[:, : layout.width])
             if layout.has_labels:
@@ -314,7 +314,7 @@ class SampledHessian:
                 solve = self._add_shared_weights(solve, shared, own)
                 return lambda vector: solve(vector / scale)
         except np.linalg.LinAlgError:
-            return lambda vector: vector / stiffness
+            return lambda vector: vector / ridge
         return lambda vector: solve(vector.reshape(own.shape) / scale).ravel()
 
     @cached_property
@@ -322,12 +322,12 @@ class SampledHessian:
         """Each label's mean row, with a 1 for the bias."""
         return np.column_stack([self.within.means + self.shift, np.ones(len(self.totals))])
 
-    def _add_label_means(self, within: LinearMap, stiffness: Floats) -> LinearMap:
+    def _add_label_means(self, within: LinearMap, ridge: Floats) -> LinearMap:
         """Add the covariance between labels, which has low rank, by Woodbury's identity."""
         width = self.layout.width
 
         def solve_within(blocks: Floats) -> Floats:
-            out = blocks / stiffness  # A bias does not vary within its label.
+            out = blocks / ridge  # A bias does not vary within its label.
             out[:, :width] = within(blocks[:, :width])
             return out
 
@@ -361,17 +361,17 @@ class SampledHessian:
         """An estimate of the inverse Schur complement of the shared weights.
 
         A label can undo a change of the shared weights with its own, so it resists like two springs
-        in series: its stiffness and its covariance. Summing that over labels would cost a matrix
+        in series: its ridge and its covariance. Summing that over labels would cost a matrix
         product for each. One such pair stands in for them all, made of the pooled covariance and of
-        the stiffness that gives the right diagonal.
+        the ridge that gives the right diagonal.
         """
         variances = self.within.variances()
         in_series = (variances * (own / (own + variances))).sum(axis=0)
         slack = (variances * (variances / (own + variances))).sum(axis=0)
-        stiffness = np.where(slack > 0, in_series * variances.sum(axis=0) / slack, own.sum(axis=0))
-        share = stiffness / (shared + stiffness)
+        ridge = np.where(slack > 0, in_series * variances.sum(axis=0) / slack, own.sum(axis=0))
+        share = ridge / (shared + ridge)
         pooled = self.within.pooled_inverse(shared * share)
-        return lambda vector: vector / (shared + stiffness) + share * pooled(share * vector)
+        return lambda vector: vector / (shared + ridge) + share * pooled(share * vector)
 
 
 # How much of the covariance to keep, and from how many rows: a rough model of time and memory.

@@ -19,7 +19,7 @@ from solver._optimize.bundle.method import Bundle
 from solver._optimize.certificate import Certificate
 from solver._optimize.loop import STALL_STEPS, Method, Settings, Step, Termination
 from solver._optimize.oracle import dot
-from solver._optimize.regularizer import KinkedRegularizer, Regularizer
+from solver._optimize.regularizer import NonsmoothRegularizer, Regularizer
 from solver._risk.oracle import RankingOracle, SeleOracle
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Auto:
         self._is_tall = regularizer.dimension < _LEAST_FREEDOM * len(oracle.rows)
         # A resumed bundle has lost its planes, while splitting's whole state is the duals.
         self._is_tall &= oracle.latest_duals is None or len(oracle.rows) > _MOST_ROWS
-        self._is_nonsmooth = isinstance(regularizer, KinkedRegularizer)
+        self._is_nonsmooth = isinstance(regularizer, NonsmoothRegularizer)
         self._counted = {"measures": 0, "splitting": 0.0}
         self._starters: dict[float, bool] = {}
 

@@ -13,7 +13,7 @@ import numpy as np
 from solver._base.arrays import Floats
 from solver._base.labels import Codes
 from solver._optimize.oracle import dot
-from solver._optimize.regularizer import KinkedRegularizer
+from solver._optimize.regularizer import NonsmoothRegularizer
 from solver._splitting.method import RELAXATION, Anderson, Estimate, Splitting
 
 # A weight at the edge between free and fixed is coupled with this share of its curvature in the
@@ -45,7 +45,7 @@ class NonsmoothSplitting(Splitting):
     the image of the risk's proximal map.
     """
 
-    _regularizer: KinkedRegularizer
+    _regularizer: NonsmoothRegularizer
 
     def _set_up(self, theta: Floats) -> None:
         oracle = self._oracle
@@ -78,7 +78,7 @@ class NonsmoothSplitting(Splitting):
         """Those with a free weight, and then those with the least room before one comes free."""
         regularizer, theta, features = self._regularizer, self._whole, self._features
         layout, (low, high) = features.layout, _subdifferential(regularizer, theta)
-        wanted = -self._slope - regularizer.stiffness * theta
+        wanted = -self._slope - regularizer.curvature * theta
         rooms = np.where(low < high, np.minimum(wanted - low, high - wanted), -np.inf)
         shared, own = layout.split(rooms)
         rooms = np.vstack([own[:, : layout.width], shared.reshape(-1, layout.width)]).min(axis=0)
@@ -111,15 +111,15 @@ class NonsmoothSplitting(Splitting):
         local = self._local = _restricted(self._regularizer, self._inside)
         theta = self._whole[self._inside]
         low, high = _subdifferential(local, theta)
-        subgradient = np.clip(-self._slope[self._inside] - local.stiffness * theta, low, high)
-        edge = _COUPLING * self._oracle.scale * self._rho * self._variances + local.stiffness
+        subgradient = np.clip(-self._slope[self._inside] - local.curvature * theta, low, high)
+        edge = _COUPLING * self._oracle.scale * self._rho * self._variances + local.curvature
         doubt = np.sqrt(_DOUBT * self._gap / len(theta) / edge)
         dual_room = np.minimum(subgradient - low, high - subgradient)
         primal_room = np.minimum(theta - local.lower, local.upper - theta)
         primal_room = np.where(local.l1 > 0, np.minimum(primal_room, abs(theta)), primal_room)
         factors = np.nan_to_num((doubt + dual_room / edge) / (doubt + primal_room), nan=1.0)
         self._coupling = edge * factors.clip(1 / _COUPLING_RANGE, _COUPLING_RANGE)
-        self._penalty = local.stiffness + self._coupling
+        self._penalty = local.curvature + self._coupling
         self._anchor = theta + subgradient / self._coupling
 
     def _prepare(self) -> None:
@@ -170,7 +170,7 @@ class NonsmoothSplitting(Splitting):
         return Estimate(risk + penalty / unit, bound, loss_part, inside / unit)
 
 
-def _subdifferential(regularizer: KinkedRegularizer, theta: Floats) -> tuple[Floats, Floats]:
+def _subdifferential(regularizer: NonsmoothRegularizer, theta: Floats) -> tuple[Floats, Floats]:
     """The least and the greatest slope of the nonsmooth term, in each weight."""
     l1 = regularizer.l1
     return (
@@ -179,9 +179,9 @@ def _subdifferential(regularizer: KinkedRegularizer, theta: Floats) -> tuple[Flo
     )
 
 
-def _restricted(regularizer: KinkedRegularizer, weights: Codes) -> KinkedRegularizer:
+def _restricted(regularizer: NonsmoothRegularizer, weights: Codes) -> NonsmoothRegularizer:
     vectors = {
         name: np.broadcast_to(getattr(regularizer, name), regularizer.dimension)[weights]
         for name in ("penalty", "l1", "lower", "upper")
     }
-    return KinkedRegularizer(regularizer.C, len(weights), **vectors)
+    return NonsmoothRegularizer(regularizer.C, len(weights), **vectors)

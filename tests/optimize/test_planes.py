@@ -6,9 +6,9 @@ import pytest
 
 from solver import minimize
 from solver._optimize.bundle import planes
-from solver._optimize.bundle.planes import KinkedModel, Model
+from solver._optimize.bundle.planes import NonsmoothModel, Model
 from solver._optimize.oracle import Plane
-from solver._optimize.regularizer import KinkedRegularizer, Regularizer
+from solver._optimize.regularizer import NonsmoothRegularizer, Regularizer
 from tests.optimize import risks
 
 
@@ -60,7 +60,7 @@ def test_with_l1_and_bounds_the_bound_reaches_the_minimum_of_the_model(kind, C):
     intercepts, width = rng.integers(0, 4, len(slopes)) / 4, slopes.shape[1]
     penalty, l1 = rng.uniform(0.5, 2, width), rng.choice([0, 0.3], width)
     lower, upper = rng.choice([-9, -0.1, 0, 0.1], width), rng.choice([0.1, 0.5, 9], width)
-    model = KinkedModel(KinkedRegularizer(C, width, penalty, l1=l1, lower=lower, upper=upper))
+    model = NonsmoothModel(NonsmoothRegularizer(C, width, penalty, l1=l1, lower=lower, upper=upper))
     for plane in zip(slopes, intercepts, strict=True):
         model.planes.add(Plane(*plane))
         lower_bound(model)

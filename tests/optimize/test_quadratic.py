@@ -8,7 +8,7 @@ from solver._optimize.bundle import projected as quadratic
 from solver._optimize.bundle.projected import SecantHessian
 from solver._optimize.certificate import CutPoint
 from solver._optimize.oracle import Cut
-from solver._optimize.regularizer import KinkedRegularizer
+from solver._optimize.regularizer import NonsmoothRegularizer
 
 
 @pytest.mark.parametrize("scale", [0.2, 1.0, 5.0])
@@ -18,10 +18,10 @@ def test_admm_reaches_the_minimizer(has_exact_inverse, scale, monkeypatch):
     root = rng.normal(size=(8, 8))
     hessian = SecantHessian([(step, root @ root.T @ step) for step in rng.normal(size=(6, 8))])
     hessian.has_exact_inverse = has_exact_inverse
-    regularizer = KinkedRegularizer(C, 8, l1=l1 * ones, lower=-0.2 * ones, upper=ones)
+    regularizer = NonsmoothRegularizer(C, 8, l1=l1 * ones, lower=-0.2 * ones, upper=ones)
     point = CutPoint(Cut(0.1 * ones, 1.0, rng.normal(size=8), 0.0), regularizer)
     monkeypatch.setattr(quadratic, "_ADMM_STEPS", 2000)
-    model = quadratic.KinkedQuadratic(point, regularizer, hessian, scale)
+    model = quadratic.NonsmoothQuadratic(point, regularizer, hessian, scale)
 
     theta = cp.Variable(8)
     matrix = (C * np.eye(8) + [hessian.matvec(unit) for unit in np.eye(8)]) / scale

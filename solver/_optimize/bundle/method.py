@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from solver._base.arrays import Floats
-from solver._optimize.bundle.planes import KinkedModel, Model
+from solver._optimize.bundle.planes import NonsmoothModel, Model
 from solver._optimize.bundle.projected import ProjectedQuasiNewton
 from solver._optimize.bundle.trials import (
     FULL_PATIENCE,
@@ -20,7 +20,7 @@ from solver._optimize.bundle.trials import (
 from solver._optimize.certificate import Certificate, CutPoint
 from solver._optimize.loop import Step, Termination
 from solver._optimize.oracle import Oracle, Plane
-from solver._optimize.regularizer import KinkedRegularizer, Regularizer
+from solver._optimize.regularizer import NonsmoothRegularizer, Regularizer
 
 # The inner problem is solved to this share of the gap; more accuracy would only cost pivots.
 _INNER_TOLERANCE = 1e-3
@@ -35,8 +35,8 @@ class Bundle:
         self._oracle, self._name = oracle, "textbook" if textbook else "bundle"
         self._model: Model
         self._quasi_newton: QuasiNewton
-        if isinstance(regularizer, KinkedRegularizer):
-            self._model = KinkedModel(regularizer)
+        if isinstance(regularizer, NonsmoothRegularizer):
+            self._model = NonsmoothModel(regularizer)
             self._quasi_newton = ProjectedQuasiNewton(regularizer, oracle.curvature)
         else:
             self._model = Model(regularizer)

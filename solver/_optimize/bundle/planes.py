@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from solver._base.arrays import Floats
 from solver._optimize.bundle.qp import SimplexQp, orthogonalize
 from solver._optimize.oracle import LazyDuals, Plane, dot, mix, mixed_duals
-from solver._optimize.regularizer import Face, KinkedRegularizer, Regularizer
+from solver._optimize.regularizer import ActiveSet, NonsmoothRegularizer, Regularizer
 
 _FIRST_CAPACITY = 48
 MOST_PLANES = 768
@@ -21,14 +21,14 @@ _FEWEST_PLANES = 12
 class View(NamedTuple):
     """How the QP sees a plane, so that the regularizer looks like `C/2 |x|^2` to it.
 
-    The slope is `(slope[free] + tilt) * stretch`. The other weights are fixed at `held`, so their
+    The slope is `(slope[free] + linear_term) * stretch`. The other weights are fixed at `fixed`, so their
     terms join the intercept.
     """
 
     free: NDArray[np.intp] | slice
     stretch: Floats | float
-    tilt: Floats | float = 0.0
-    held: Floats | None = None
+    linear_term: Floats | float = 0.0
+    fixed: Floats | None = None
 
 
 class Planes:
@@ -114,7 +114,7 @@ class Planes:
         theta = mix(mixture * (-self._unit / C), self._basis[:, : self._size])
         if (view := self._view) is None:
             return theta
-        whole = np.zeros(self._dimension) if view.held is None else view.held.copy()
+        whole = np.zeros(self._dimension) if view.fixed is None else view.fixed.copy()
         whole[view.free] = theta * view.stretch
         return whole
 
@@ -124,8 +124,8 @@ class Planes:
         if not self._unit:
             self._unit = float(np.abs(slope).max())
         if (view := self._view) is not None:
-            height += 0.0 if view.held is None else dot(slope, view.held)
-            slope = (slope[view.free] + view.tilt) * view.stretch
+            height += 0.0 if view.fixed is None else dot(slope, view.fixed)
+            slope = (slope[view.free] + view.linear_term) * view.stretch
         self._heights[index] = height
         rank, size, point = self._rank, self._size, self._qp.points[index]
         np.divide(slope, self._unit or 1.0, out=self._basis[rank, :size])
@@ -169,10 +169,10 @@ class Planes:
         self.weights[:], self._last_used[: len(kept)] = weights[kept], last_used[kept]
 
 
-# Each change of face rebuilds the QP. What these rounds leave undone, the next call takes up.
+# Each change of active set rebuilds the QP. What these rounds leave undone, the next call takes up.
 _MOST_ROUNDS = 10
-# A wrong face is kept while the model's own gap is at most this many of the QP's tolerances.
-_STALE_FACE = 200
+# A wrong active set is kept while the model's own gap is at most this many of the QP's tolerances.
+_STALE_SET = 200
 _SEARCH_STEPS = 30
 # Fading weights are set to zero once that moves the objective by at most this share of what the
 # step may gain.
@@ -202,19 +202,19 @@ class Model:
         return theta
 
 
-class KinkedModel(Model):
+class NonsmoothModel(Model):
     """With l1 or bounds, the bound is concave and piecewise quadratic in the mixture's weights.
 
-    Each piece belongs to one face of the regularizer: that of the mixture's minimizer. On it the
+    Each piece belongs to one active set of the regularizer: that of the mixture's minimizer. On it the
     problem is the smooth QP, on the free weights. So solve that, search the line towards its
-    answer for the highest true bound, and repeat on the face found there.
+    answer for the highest true bound, and repeat on the active set found there.
     """
 
-    regularizer: KinkedRegularizer
+    regularizer: NonsmoothRegularizer
 
-    def __init__(self, regularizer: KinkedRegularizer) -> None:
+    def __init__(self, regularizer: NonsmoothRegularizer) -> None:
         super().__init__(regularizer)
-        self._face: Face | None = None
+        self._active_set: ActiveSet | None = None
         self._minimizer = regularizer.origin
 
     def best_plane(self, magnitude: float, tolerance: float) -> Plane | None:
@@ -223,14 +223,16 @@ class KinkedModel(Model):
             planes.weights[-1] = 1.0
         plane = planes.mixture()
         for attempt in range(_MOST_ROUNDS):
-            # The last call's face is usually still right, and its QP is warm.
-            if attempt or self._face is None:
-                self._face = self._enter(regularizer.face(regularizer.minimizer(plane.slope)))
+            # The last call's active set is usually still right, and its QP is warm.
+            if attempt or self._active_set is None:
+                self._active_set = self._enter(
+                    regularizer.active_set(regularizer.minimizer(plane.slope))
+                )
             before = planes.weights.copy()
             if (aim := super().best_plane(magnitude, tolerance)) is None:
                 return None
-            self._minimizer = self._face.clip(super().minimizer())
-            if self._is_solved(self._face, aim, tolerance):
+            self._minimizer = self._active_set.clip(super().minimizer())
+            if self._is_solved(self._active_set, aim, tolerance):
                 return aim
             share = self._best_share(plane, aim)
             planes.set_weights(before + share * (planes.weights - before))
@@ -251,21 +253,23 @@ class KinkedModel(Model):
         tidied[fading[effects * len(fading) <= _NEGLIGIBLE * gain]] = 0.0
         return tidied
 
-    def _is_solved(self, face: Face, mixture: Plane, tolerance: float) -> bool:
-        """Whether the face was right, or the model at its minimizer is close to the bound."""
+    def _is_solved(self, active_set: ActiveSet, mixture: Plane, tolerance: float) -> bool:
+        """Whether the active set was right, or the model at its minimizer is close to the bound."""
         regularizer = self.regularizer
-        if face.equals(regularizer.face(regularizer.minimizer(mixture.slope))):
+        if active_set.equals(regularizer.active_set(regularizer.minimizer(mixture.slope))):
             return True
         value = regularizer.value(self._minimizer) + self.planes.highest_at(self._minimizer)
         bound = mixture.intercept + regularizer.minimum(mixture.slope)
-        return value - bound <= _STALE_FACE * tolerance
+        return value - bound <= _STALE_SET * tolerance
 
-    def _enter(self, face: Face) -> Face:
-        free = np.flatnonzero(face.is_free)
-        stretch = np.broadcast_to(self.regularizer.penalty, face.low.shape)[free] ** -0.5
-        held = np.where(face.is_free, 0.0, face.low)
-        self.planes.set_view(View(free, stretch, face.tilt[free], held if held.any() else None))
-        return face
+    def _enter(self, active_set: ActiveSet) -> ActiveSet:
+        free = np.flatnonzero(active_set.is_free)
+        stretch = np.broadcast_to(self.regularizer.penalty, active_set.low.shape)[free] ** -0.5
+        fixed = np.where(active_set.is_free, 0.0, active_set.low)
+        self.planes.set_view(
+            View(free, stretch, active_set.linear_term[free], fixed if fixed.any() else None)
+        )
+        return active_set
 
     def _best_share(self, start: Plane, aim: Plane) -> float:
         """How far to go from one mixture to another. The bound's derivative on the way is the

@@ -9,7 +9,7 @@ from solver._base.arrays import Floats
 from solver._optimize.bundle.trials import Line, QuasiNewton
 from solver._optimize.certificate import CutPoint
 from solver._optimize.oracle import Hessian, LinearMap, dot
-from solver._optimize.regularizer import Face, KinkedRegularizer
+from solver._optimize.regularizer import ActiveSet, NonsmoothRegularizer
 
 
 class SecantHessian:
@@ -39,8 +39,8 @@ class SecantHessian:
     def matvec(self, vector: Floats) -> Floats:
         return self._level * vector + (self._signs * (self._rows @ vector)) @ self._rows
 
-    def inverse(self, stiffness: Floats | float) -> LinearMap:
-        diagonal = stiffness + self._level
+    def inverse(self, ridge: Floats | float) -> LinearMap:
+        diagonal = ridge + self._level
         scaled = self._rows / diagonal
         try:
             core = np.linalg.inv(np.diag(self._signs) + scaled @ self._rows.T)
@@ -51,9 +51,9 @@ class SecantHessian:
 
 # A weight that is this much stiffer than all others drops out of the inverse Hessian.
 _RIGID = 1e40
-# The effort for one direction: steps of ADMM, and then faces, each of which costs a factorization.
+# The effort for one direction: steps of ADMM, and then active sets, each of which costs a factorization.
 # With less, the oracle is called at poor points; `benchmarks.options` shows the balance.
-_ADMM_STEPS, _MOST_FACES = 30, 2
+_ADMM_STEPS, _MOST_SETS = 30, 2
 # ADMM's coupling, as a share of the one that balances the gradient against the weights, and the
 # usual over-relaxation (Boyd et al., Distributed Optimization and Statistical Learning, 3.4.3).
 _COUPLING, _RELAXATION = 0.3, 1.6
@@ -61,83 +61,92 @@ _COUPLING, _RELAXATION = 0.3, 1.6
 _MOST_REFINEMENTS, _RESIDUAL_SHARE = 8, 1e-2
 
 
-class KinkedQuadratic:
-    """The objective near `point`, with the curvature `(stiffness + hessian) / scale`.
+class NonsmoothQuadratic:
+    """The objective near `point`, with the curvature `(ridge + hessian) / scale`.
 
-    On one face its minimizer is a linear solve. Merely clipping that to the face would spoil it,
-    since correlated weights have to make up for one another, so the face is searched for.
+    On one active set its minimizer is a linear solve. Merely clipping that to the active set would spoil it,
+    since correlated weights have to make up for one another, so the active set is searched for.
     """
 
     def __init__(
-        self, point: CutPoint, regularizer: KinkedRegularizer, hessian: Hessian | None, scale: float
+        self,
+        point: CutPoint,
+        regularizer: NonsmoothRegularizer,
+        hessian: Hessian | None,
+        scale: float,
     ) -> None:
         self._point, self._regularizer = point, regularizer
         self._hessian, self._scale = hessian, scale
 
-    def minimize(self) -> tuple[Floats, Face]:
-        """Return a point near the minimizer, and a face that holds it."""
+    def minimize(self) -> tuple[Floats, ActiveSet]:
+        """Return a point near the minimizer, and an active set that holds it."""
         theta, regularizer = self._point.theta, self._regularizer
         if self._hessian is None:  # Each weight is then a problem of its own.
-            aim = theta - self._point.gradient * (self._scale / regularizer.stiffness)
-            end = regularizer.shrink(aim, self._scale / regularizer.stiffness)
-            return end, regularizer.face(end)
-        # Near the optimum the point's own face is right. Elsewhere guessing faces can cycle, above
+            aim = theta - self._point.gradient * (self._scale / regularizer.curvature)
+            end = regularizer.shrink(aim, self._scale / regularizer.curvature)
+            return end, regularizer.active_set(end)
+        # Near the optimum the point's own active set is right. Elsewhere guessing active sets can cycle, above
         # all with collinear columns, so ADMM finds a good one first.
         pull = -regularizer.shortest_subgradient(theta, self._point.gradient)
-        found, is_minimum = self._try_faces(regularizer.face(theta, pull), 1, self._hessian)
+        found, is_minimum = self._try_active_sets(
+            regularizer.active_set(theta, pull), 1, self._hessian
+        )
         if not is_minimum:
             end = self._admm(min(theta, found[0][0], key=self._change), self._hessian)
-            found.append((end, regularizer.face(end)))
-            found += self._try_faces(found[-1][1], _MOST_FACES, self._hessian)[0]
+            found.append((end, regularizer.active_set(end)))
+            found += self._try_active_sets(found[-1][1], _MOST_SETS, self._hessian)[0]
         return min(found, key=lambda candidate: self._change(candidate[0]))
 
     def matvec(self, vector: Floats) -> Floats:
-        product = self._regularizer.stiffness * vector
+        product = self._regularizer.curvature * vector
         if self._hessian is not None:
             product += self._hessian.matvec(vector)
         return product / self._scale
 
-    def _solve_on(self, face: Face, hessian: Hessian) -> Floats:
-        """The minimizer with the held weights in place, and no limit on the free ones."""
-        stiffness, is_free = self._regularizer.stiffness, face.is_free
-        base = np.where(is_free, self._point.theta, face.low)
-        pull = -(self._gradient(base) + face.tilt)
-        inverse = hessian.inverse(np.where(is_free, stiffness, _RIGID * np.max(stiffness)))
+    def _solve_on(self, active_set: ActiveSet, hessian: Hessian) -> Floats:
+        """The minimizer with the fixed weights in place, and no limit on the free ones."""
+        ridge, is_free = self._regularizer.curvature, active_set.is_free
+        base = np.where(is_free, self._point.theta, active_set.low)
+        pull = -(self._gradient(base) + active_set.linear_term)
+        inverse = hessian.inverse(np.where(is_free, ridge, _RIGID * np.max(ridge)))
 
-        def inverse_on_face(vector: Floats) -> Floats:
+        def inverse_on_set(vector: Floats) -> Floats:
             return inverse(vector * is_free) * is_free * self._scale
 
         if hessian.has_exact_inverse:
-            return base + inverse_on_face(pull)
-        steps = conjugate_gradients(self.matvec, inverse_on_face, pull, 100, _MOST_REFINEMENTS)
+            return base + inverse_on_set(pull)
+        steps = conjugate_gradients(self.matvec, inverse_on_set, pull, 100, _MOST_REFINEMENTS)
         return sum((length * direction for length, direction in steps), base)
 
-    def _try_faces(
-        self, face: Face, count: int, hessian: Hessian
-    ) -> tuple[list[tuple[Floats, Face]], bool]:
-        """Solve on a face, hold the weights that pass an edge, free those that are pulled away from
-        one, and repeat. Returns what each face gave, and whether the last was the right one."""
+    def _try_active_sets(
+        self, active_set: ActiveSet, count: int, hessian: Hessian
+    ) -> tuple[list[tuple[Floats, ActiveSet]], bool]:
+        """Solve on an active set, hold the weights that pass an edge, free those that are pulled away from
+        one, and repeat. Returns what each active_set gave, and whether the last was the right one."""
         found = []
         for _ in range(count):
-            aim = self._solve_on(face, hessian)
-            found.append((end := face.clip(aim), face))
-            pull = -self._regularizer.shortest_subgradient(end, self._gradient(aim)) * ~face.is_free
-            if face.equals(face := self._regularizer.face(end, pull)):
+            aim = self._solve_on(active_set, hessian)
+            found.append((end := active_set.clip(aim), active_set))
+            pull = (
+                -self._regularizer.shortest_subgradient(end, self._gradient(aim))
+                * ~active_set.is_free
+            )
+            if active_set.equals(active_set := self._regularizer.active_set(end, pull)):
                 return found, True
         return found, False
 
     def _admm(self, start: Floats, hessian: Hessian) -> Floats:
-        """A smooth copy of the weights and a kinked one take turns; `dual` draws them together."""
+        """A smooth copy of the weights and a nonsmooth one take turns; `dual` draws them together."""
         regularizer = self._regularizer
-        smooth, kinked, gradient = start.copy(), start, self._gradient(start)
-        diagonal = (regularizer.stiffness + hessian.diagonal) / self._scale
+        smooth, nonsmooth, gradient = start.copy(), start, self._gradient(start)
+        diagonal = (regularizer.curvature + hessian.diagonal) / self._scale
         size = dot(start, diagonal * start) or math.ulp(0.0)
         balance = math.sqrt(dot(gradient, gradient / diagonal) / size)
         coupling = min(max(_COUPLING * balance, 1e-4), 1.0) * diagonal
-        inverse = hessian.inverse(regularizer.stiffness + self._scale * coupling)
+        inverse = hessian.inverse(regularizer.curvature + self._scale * coupling)
         dual = regularizer.shortest_subgradient(start, gradient) - gradient
         for _ in range(_ADMM_STEPS):
-            residual = coupling * (kinked - smooth) - gradient - dual
+            residual = coupling * (nonsmooth - smooth) - gradient - dual
             move = inverse(residual) * self._scale
             if hessian.has_exact_inverse:  # The solve has then given the product too.
                 bend = residual - coupling * move
@@ -147,10 +156,10 @@ class KinkedQuadratic:
                 move, bend = length * move, length * bend
             smooth += move
             gradient += bend
-            aim = kinked + _RELAXATION * (smooth - kinked) + dual / coupling
-            kinked = regularizer.shrink(aim, 1 / coupling)
-            dual = coupling * (aim - kinked)
-        return kinked
+            aim = nonsmooth + _RELAXATION * (smooth - nonsmooth) + dual / coupling
+            nonsmooth = regularizer.shrink(aim, 1 / coupling)
+            dual = coupling * (aim - nonsmooth)
+        return nonsmooth
 
     def _gradient(self, theta: Floats) -> Floats:
         move = theta - self._point.theta
@@ -187,25 +196,25 @@ def conjugate_gradients(
 _MOST_SECANTS = 32
 
 
-class BentLine(Line):
-    """Runs straight to the feasible point `end`. Beyond it, weights stop at the edge of `face`."""
+class ProjectedLine(Line):
+    """Runs straight to the feasible point `end`. Beyond it, weights stop at the edge of `active_set`."""
 
     def __init__(
-        self, start: CutPoint, end: Floats, face: Face, regularizer: KinkedRegularizer
+        self, start: CutPoint, end: Floats, active_set: ActiveSet, regularizer: NonsmoothRegularizer
     ) -> None:
         super().__init__(start, end - start.theta)
         self.slope += dot(regularizer.l1, np.abs(end) - np.abs(start.theta))
-        self.end, self.face, self._regularizer = end, face, regularizer
+        self.end, self.active_set, self._regularizer = end, active_set, regularizer
 
     def at(self, length: float) -> Floats:
         if length < 1:
             return self._regularizer.project(super().at(length))
         # Measured from the end, so that its zeros and bounds stay exact.
-        return self.face.clip(self.end + (length - 1) * self.direction)
+        return self.active_set.clip(self.end + (length - 1) * self.direction)
 
     def slope_at(self, point: CutPoint) -> float:
-        face = self._regularizer.face(point.theta)
-        return dot(point.gradient + face.tilt, self.direction * face.is_free)
+        active_set = self._regularizer.active_set(point.theta)
+        return dot(point.gradient + active_set.linear_term, self.direction * active_set.is_free)
 
 
 class ProjectedQuasiNewton(QuasiNewton):
@@ -215,7 +224,7 @@ class ProjectedQuasiNewton(QuasiNewton):
     Where none can be measured, they are the Hessian.
     """
 
-    _regularizer: KinkedRegularizer
+    _regularizer: NonsmoothRegularizer
 
     def line(self, point: CutPoint) -> Line:
         self._renew_hessian(point.theta)
@@ -228,21 +237,21 @@ class ProjectedQuasiNewton(QuasiNewton):
         self._guess_scale(point, -line.slope)
         return line if self._scale == 1 else self._line_to_minimizer(point)
 
-    def _line_to_minimizer(self, point: CutPoint) -> BentLine:
-        return BentLine(point, *self._quadratic(point).minimize(), self._regularizer)
+    def _line_to_minimizer(self, point: CutPoint) -> ProjectedLine:
+        return ProjectedLine(point, *self._quadratic(point).minimize(), self._regularizer)
 
     def _secants(self) -> list[tuple[Floats, Floats]]:
         """Recent steps, each with the change in the risk's own slope, unless that is noise."""
         secants = []
         for row in self._order[-_MOST_SECANTS:]:
             step = self._steps[row]
-            change = self._changes[row] - self._regularizer.stiffness * step
+            change = self._changes[row] - self._regularizer.curvature * step
             if dot(step, change) * self._inverse_products[row] > 1e-6:
                 secants.append((step, change))
         return secants
 
-    def _quadratic(self, point: CutPoint) -> KinkedQuadratic:
-        return KinkedQuadratic(point, self._regularizer, self._hessian, self._scale)
+    def _quadratic(self, point: CutPoint) -> NonsmoothQuadratic:
+        return NonsmoothQuadratic(point, self._regularizer, self._hessian, self._scale)
 
     def _expected_product(self, start: CutPoint, step: Floats, length: float) -> float:
         return dot(step, self._quadratic(start).matvec(step))

@@ -58,7 +58,7 @@ class QuasiNewton:
 
     def set_regularizer(self, regularizer: Regularizer) -> None:
         """Adapt the pairs to another C."""
-        change = regularizer.stiffness - self._regularizer.stiffness
+        change = regularizer.curvature - self._regularizer.curvature
         for row in self._order:
             self._changes[row] += change * self._steps[row]
             product = dot(self._steps[row], self._changes[row])
@@ -69,7 +69,7 @@ class QuasiNewton:
         """Where to search next."""
         self._renew_hessian(point.theta)
         if self._inverse is None:
-            self._inverse = self._invert(self._regularizer.stiffness)
+            self._inverse = self._invert(self._regularizer.curvature)
         inverse = self._inverse
 
         def scaled_inverse(vector: Floats) -> Floats:
@@ -117,10 +117,10 @@ class QuasiNewton:
         correct_by_pairs(changes, steps, factors, order, memo, vector)
         return vector
 
-    def _invert(self, stiffness: Floats | float) -> LinearMap:
+    def _invert(self, ridge: Floats | float) -> LinearMap:
         if self._hessian is None:
-            return lambda vector: vector / stiffness
-        return self._hessian.inverse(stiffness)
+            return lambda vector: vector / ridge
+        return self._hessian.inverse(ridge)
 
     def _renew_hessian(self, theta: Floats) -> None:
         """Measure again once the calls since have cost as much, and ever more rarely."""
