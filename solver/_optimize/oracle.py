@@ -84,6 +84,9 @@ class Hessian(Protocol):
 class Curvature(Protocol):
     """A source of Hessians, and what they cost."""
 
+    n_measured: int
+    """How often `measure` was called."""
+
     @property
     def cost(self) -> float:
         """The time of one `measure` and `inverse`, in oracle calls."""

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from solver._base.arrays import Floats
 from solver._optimize.oracle import dot
 
+_BOTH_SIGNS = np.array([[-1.0], [1.0]])
+
 
 @dataclass(frozen=True, eq=False)
 class Regularizer:
@@ -108,21 +110,26 @@ class NonsmoothRegularizer(Regularizer):
 
     def minimum(self, slope: Floats, error: Floats | float = 0.0) -> float:
         # Each weight's term is concave in its slope, so the worst slope is one of the two ends.
-        return float(np.minimum(self._minima(slope - error), self._minima(slope + error)).sum())
+        ends = (
+            slope + _BOTH_SIGNS * error if isinstance(error, np.ndarray) or error else slope[None]
+        )
+        theta = self.minimizer(ends)
+        minima = theta * (ends + np.copysign(self.l1, theta) + self.curvature / 2 * theta)
+        return float(minima.min(axis=0).sum())
 
     def shortest_subgradient(self, theta: Floats, gradient: Floats) -> Floats:
         rising = np.where(theta < self.upper, gradient + self._linear_term(theta >= 0), np.inf)
         falling = np.where(theta > self.lower, gradient + self._linear_term(theta > 0), -np.inf)
         return np.minimum(rising, 0.0) + np.maximum(falling, 0.0)
 
-    def active_set(self, theta: Floats, pull: Floats | None = None) -> ActiveSet:
-        """The active set of a feasible point. A `pull` that is not zero frees a fixed weight that way."""
+    def active_set(self, theta: Floats, descent: Floats | None = None) -> ActiveSet:
+        """That of a feasible point. A `descent` that is not zero frees a fixed weight that way."""
         sits_at_kink = (theta == 0) & self._has_kink
         is_fixed = sits_at_kink | (theta == self.lower) | (theta == self.upper)
         is_positive = theta > 0
-        if pull is not None:
-            is_fixed &= pull == 0
-            is_positive |= sits_at_kink & (pull > 0)
+        if descent is not None:
+            is_fixed &= descent == 0
+            is_positive |= sits_at_kink & (descent > 0)
         lows, highs = self._sides
         return ActiveSet(
             np.where(is_fixed, theta, np.where(is_positive, lows, self.lower)),
@@ -132,10 +139,6 @@ class NonsmoothRegularizer(Regularizer):
 
     def _linear_term(self, is_positive: NDArray[np.bool_]) -> Floats:
         return np.where(is_positive, self.l1, -self.l1)
-
-    def _minima(self, slope: Floats) -> Floats:
-        theta = self.minimizer(slope)
-        return theta * (slope + self._linear_term(theta > 0) + self.curvature * theta / 2)
 
     @cached_property
     def _has_kink(self) -> NDArray[np.bool_]:

@@ -16,7 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.arrays import Floats
+from solver._base.jit import kernel
 from solver._base.labels import Codes
+from solver._base.linalg import factorize, substitute
 from solver._base.tables import Matrix, is_sparse
 from solver._optimize.oracle import LinearMap
 from solver._risk.features import Features
@@ -198,7 +200,7 @@ class SketchedCovariance(DiagonalCovariance):
     def matvec(self, vectors: Floats) -> Floats:
         product = super().matvec(vectors)
         for label, factor in self._factors.items():
-            product[label] += _there_and_back(factor, vectors[label])
+            product[label] += _normal_product(factor, vectors[label])
         return product
 
     def inverse(self, ridge: Floats) -> LinearMap:
@@ -213,7 +215,7 @@ class SketchedCovariance(DiagonalCovariance):
         def solve(vectors: Floats) -> Floats:
             out = vectors * scales
             for label, rows in reflectors.items():
-                out[label] -= _there_and_back(rows, out[label])
+                out[label] -= _normal_product(rows, out[label])
             return out * scales
 
         return solve
@@ -230,15 +232,22 @@ def _shifted_inverse(matrices: Floats, ridge: Floats) -> LinearMap:
     if shifted.shape[1] <= _NARROW:
         inverses = np.linalg.inv(shifted)  # One call then serves all labels.
         return lambda vectors: np.matmul(inverses, vectors[:, :, None])[:, :, 0]
-    from scipy.linalg.blas import dtrsv
+    for matrix in shifted:
+        factorize(matrix)
+    if not (_diagonals(shifted) > 0).all():
+        raise np.linalg.LinAlgError("a covariance is not positive definite in float64")
+    count, side = shifted.shape[:2]
+    factors, starts = shifted.ravel(), np.outer([side, side**2], np.arange(count + 1))
 
-    uppers = np.linalg.cholesky(shifted).transpose(0, 2, 1)
-    return lambda vectors: np.array(
-        [dtrsv(U, dtrsv(U, b, trans=1)) for U, b in zip(uppers, vectors, strict=True)]
-    )
+    def solve(vectors: Floats) -> Floats:
+        solved = vectors.flatten()
+        substitute(factors, starts, 0, count, solved)
+        return solved.reshape(count, side)
+
+    return solve
 
 
-def _there_and_back(rows: NDArray[Any], vector: Floats) -> Any:
+def _normal_product(rows: NDArray[Any], vector: Floats) -> Any:
     """`rows.T @ rows @ vector` without BLAS, whose threads would spin against the oracle's."""
     return np.einsum("i,ij->j", np.einsum("ij,j->i", rows, vector), rows)
 
@@ -409,7 +418,7 @@ _AMPLE_SHARE, _AMPLE_ROWS_PER_WEIGHT = 1 / 16, (150, 2500)
 _DIAGONAL_DELAY, _DIAGONAL_MARKUP = 12, 10
 
 
-class Plan(NamedTuple):
+class _Plan(NamedTuple):
     """`rank` is the width for a full covariance, less for a sketch, and 0 for a diagonal.
     `cost` and `delay` are those of `Curvature`."""
 
@@ -419,7 +428,7 @@ class Plan(NamedTuple):
     delay: int
 
 
-def make_plan(features: Features) -> Plan:
+def make_plan(features: Features) -> _Plan:
     rank, n_rows, width = choose_rank(features), features.n_rows, features.width
     n_labels, is_sketch = features.layout.block_shape[0], rank < width
     call = _CALL_NS + _RANK_ROW_NS * n_rows + _PRODUCT_ENTRY_NS * features.n_entries
@@ -434,8 +443,8 @@ def make_plan(features: Features) -> Plan:
     size = int(max(fewest, min(ample, _CALLS_PER_SAMPLE * call / row), 1))
     cost = (min(size, n_rows) * row + n_labels * (_LABEL_NS + factors)) / call
     if not rank:
-        return Plan(rank, size, _DIAGONAL_MARKUP * cost, _DIAGONAL_DELAY)
-    return Plan(rank, size, cost, 0)
+        return _Plan(rank, size, _DIAGONAL_MARKUP * cost, _DIAGONAL_DELAY)
+    return _Plan(rank, size, cost, 0)
 
 
 def choose_rank(features: Features) -> int:
@@ -555,9 +564,16 @@ class SampledCurvature:
                 return rows
             rows = rows.toarray()
         block = np.empty(rows.shape, np.float32)
-        np.subtract(rows, shift, out=block, casting="unsafe")
-        block *= roots[:, None]
+        _shift_and_scale(np.ascontiguousarray(rows, np.float64), shift, roots, block)
         return block
+
+
+@kernel()
+def _shift_and_scale(rows: Floats, shift: Floats, roots: NDArray[Any], out: NDArray[Any]) -> None:
+    """NumPy takes several times as long on short rows."""
+    for i in range(len(rows)):
+        for j in range(len(shift)):
+            out[i, j] = (rows[i, j] - shift[j]) * roots[i]
 
 
 def _blocks(bounds: list[int], size: int) -> Iterator[list[tuple[int, int, int]]]:

@@ -31,25 +31,46 @@ _TILE = 2048
 def matvec_by_rows(
     X: Array, start: int, centre: Floats, labels: Array | None, weights: Floats, out: Floats
 ) -> None:
-    width = X.shape[1]
-    for i in range(len(out)):
-        row, label = np.uint64(start + i), np.uint64(labels[i] if labels is not None else 0)
-        score = 0.0
+    """Four quarters of the rows at once, since memory serves four streams faster than one."""
+    width, first = X.shape[1], np.uint64(start)
+    quarter, last = np.uint64((len(out) + 3) // 4), np.uint64(len(out) - 1)
+    for p in range(quarter):
+        q, r = min(p + quarter, last), min(p + quarter + quarter, last)
+        s, a, b, c, d = min(r + quarter, last), 0.0, 0.0, 0.0, 0.0
+        k = m = u = v = np.uint32(0)
+        if labels is not None:
+            k, m, u, v = labels[p], labels[q], labels[r], labels[s]
         for j in range(width):
-            score += (X[row, j] - centre[j]) * weights[label, j]
-        out[i] = score + weights[label, width] if labels is not None else score
+            a += (X[first + p, j] - centre[j]) * weights[k, j]
+            b += (X[first + q, j] - centre[j]) * weights[m, j]
+            c += (X[first + r, j] - centre[j]) * weights[u, j]
+            d += (X[first + s, j] - centre[j]) * weights[v, j]
+        out[p], out[q], out[r], out[s] = a, b, c, d
+    if labels is not None:
+        for i in range(len(out)):
+            out[i] += weights[labels[i], width]
 
 
 @kernel(reorder_sums=True)
 def rmatvec_by_rows(
     X: Array, start: int, centre: Floats, labels: Array | None, slope: Floats, sums: Floats
 ) -> None:
-    width = X.shape[1]
-    for i in range(len(slope)):
-        row, label = np.uint64(start + i), np.uint64(labels[i] if labels is not None else 0)
-        factor = slope[i]
+    """Without labels, four quarters of the rows share the loads and stores of the sums."""
+    width, first, done = X.shape[1], np.uint64(start), np.uint64(0)
+    if labels is None:
+        quarter = np.uint64(len(slope) // 4)
+        for p in range(quarter):
+            q, r, s = p + quarter, p + quarter + quarter, p + quarter + quarter + quarter
+            a, b, c, d = slope[p], slope[q], slope[r], slope[s]
+            for j in range(width):
+                z = centre[j]
+                some = a * (X[first + p, j] - z) + b * (X[first + q, j] - z)
+                sums[0, j] += some + c * (X[first + r, j] - z) + d * (X[first + s, j] - z)
+        done = np.uint64(len(slope) // 4 * 4)
+    for i in range(done, np.uint64(len(slope))):
+        label, factor = np.uint64(labels[i] if labels is not None else 0), slope[i]
         for j in range(width):
-            sums[label, j] += factor * (X[row, j] - centre[j])
+            sums[label, j] += factor * (X[first + i, j] - centre[j])
         if labels is not None:
             sums[label, width] += factor
 
@@ -284,7 +305,7 @@ def joint_moments(pieces: Sequence[Floats]) -> Floats:
     return moments
 
 
-class _InMemory(Features):
+class _Stored(Features):
     is_in_memory = True
     _matrix: Matrix
 
@@ -345,7 +366,7 @@ class _InMemory(Features):
         require_finite(self._matrix, names)
 
 
-class DenseFeatures(_InMemory):
+class DenseFeatures(_Stored):
     """Contiguous arrays are read in place; all others through small converted blocks."""
 
     def __init__(self, matrix: NDArray[Any], labels: Codes | None, layout: Layout) -> None:
@@ -377,7 +398,7 @@ class DenseFeatures(_InMemory):
             yield rows, (read_only(block), 0, self.centre)
 
 
-class SparseFeatures(_InMemory):
+class SparseFeatures(_Stored):
     is_sparse = True
 
     def __init__(self, matrix: Matrix, labels: Codes | None, layout: Layout) -> None:

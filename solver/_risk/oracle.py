@@ -109,7 +109,7 @@ class RankingOracle(Oracle):
 
     def cut(self, theta: Floats) -> Cut:
         """The cut keeps a copy of `theta`, so the caller may go on changing its own."""
-        if not theta.any():
+        if not np.count_nonzero(theta):
             return self.cut_at_zero
         return self._with_allowances(self.plain_cut(read_only(theta.copy())))
 
@@ -156,7 +156,7 @@ class RankingOracle(Oracle):
 
     def _with_allowances(self, cut: Cut) -> Cut:
         value = self._raised(cut.value, cut.theta)
-        return cut._replace(value=value, intercept=cut.intercept - self.offset_error)
+        return Cut(cut.theta, value, cut.slope, cut.intercept - self.offset_error)
 
     def _raised(self, value: float, theta: Floats) -> float:
         """Where large terms cancel in the scores, a value that is too low by luck must not win."""
@@ -205,12 +205,12 @@ class SeleOracle(RankingOracle):
     def plain_cut(self, theta: Floats) -> Cut:
         offset = self.rows.offset
         with np.errstate(all="ignore"):
-            if offset is None and self._has_every_pair_active(theta):
+            if (scores := self._scores_with_kinks(theta)) is None:
                 # The risk is then the plane through tied scores: exact, and no sort.
                 slope, intercept = self._slope_at_ties, self.scale
                 value = intercept + dot(slope, theta)
             else:
-                value, intercept = self.sweep(self._scores.at(theta), self._slope)
+                value, intercept = self.sweep(scores, self._slope)
                 intercept += 0.0 if offset is None else dot(self._slope, offset)
                 value, intercept = value * self.rows.scale, intercept * self.rows.scale
                 slope = self._slope_in_theta()
@@ -226,9 +226,9 @@ class SeleOracle(RankingOracle):
 
     def duals_at(self, theta: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            if self.rows.offset is None and self._has_every_pair_active(theta):
+            if (scores := self._scores_with_kinks(theta)) is None:
                 return self.duals_at_ties()
-            duals = self.sweep.duals(self._scores.at(theta))
+            duals = self.sweep.duals(scores)
             duals *= self.rows.scale
         return duals
 
@@ -285,11 +285,15 @@ class SeleOracle(RankingOracle):
             f"{sizes.max():.0e}, too large for this C. Pass standardize=True."
         )
 
-    def _has_every_pair_active(self, theta: Floats) -> bool:
-        if not theta.any():
-            return True
+    def _scores_with_kinks(self, theta: Floats) -> Floats | None:
+        """The scores, or None if they have no offset and are so close that every pair is active."""
+        if self.rows.offset is not None:
+            return self._scores.at(theta)
+        if not np.count_nonzero(theta):
+            return None
         scores = self._scores.at(theta)
-        return bool(np.ptp(scores[self._typical]) < 1 and np.ptp(scores) < 1)
+        few = scores[self._typical].tolist()
+        return None if max(few) - min(few) < 1 and np.ptp(scores) < 1 else scores
 
     @cached_property
     def _slope_at_ties(self) -> Floats:
@@ -331,9 +335,9 @@ class _LatestScores:
         self._theta: Floats | None = None
 
     def at(self, theta: Floats) -> Floats:
-        if self._theta is None or (theta != self._theta).any():
+        if self._theta is None or np.count_nonzero(theta != self._theta):
             self._theta = None  # In case the product is interrupted.
-            if theta.any():
+            if np.count_nonzero(theta):
                 self._features.matvec(theta, self._values, self._threads)
             else:
                 self._values.fill(0.0)

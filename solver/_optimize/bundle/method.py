@@ -6,11 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from solver._base.arrays import Floats
-from solver._optimize.bundle.planes import NonsmoothModel, Model
+from solver._optimize.bundle.planes import Model, NonsmoothModel
 from solver._optimize.bundle.projected import ProjectedQuasiNewton
 from solver._optimize.bundle.trials import (
-    FULL_PATIENCE,
-    SHORT_PATIENCE,
     QuasiNewton,
     Trials,
     damped_points,
@@ -41,9 +39,7 @@ class Bundle:
         else:
             self._model = Model(regularizer)
             self._quasi_newton = QuasiNewton(regularizer, oracle.curvature)
-        self._gaps: list[
-            float
-        ] = []  # Between the objective and the planes' bound, after each call.
+        self._gaps: list[float] = []  # To the planes' bound after each call.
         self._latest_plane: Plane | None = None
         self._own_best_plane: Plane | None = None
 
@@ -53,7 +49,7 @@ class Bundle:
 
     def steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]:
         self._follow(certificate)
-        points = self._points(certificate)
+        points = self._points(certificate, termination)
         theta = next(points)
         while np.isfinite(theta).all():
             point, step = self._cut_at(theta, certificate)
@@ -61,18 +57,20 @@ class Bundle:
             self._follow(certificate)
             theta = points.send(point)
 
-    def _points(self, certificate: Certificate) -> Trials:
+    def _points(self, certificate: Certificate, termination: Termination) -> Trials:
         # Another method may have handed over, with a better plane or point than any of ours.
-        patience = FULL_PATIENCE
-        if certificate.plane is not None and certificate.plane is not self._own_best_plane:
-            self._model.planes.add(certificate.plane)
-            self._gaps, patience = [], SHORT_PATIENCE
+        plane, is_handed_over = certificate.plane, False
+        if plane is not None and plane is not self._own_best_plane:
+            self._model.planes.add(plane)
+            self._gaps, is_handed_over = [], True
         start = certificate.best
         if not isinstance(start, CutPoint):
             start = yield start.theta
         if self._name == "textbook":
             yield from textbook_points(self._model, certificate)
-        yield from quasi_newton_points(self._quasi_newton, start, self._gaps, patience)
+        yield from quasi_newton_points(
+            self._quasi_newton, start, self._gaps, termination, is_handed_over
+        )
         yield from damped_points(self._model, certificate)
 
     def _follow(self, certificate: Certificate) -> None:

@@ -21,8 +21,8 @@ _FEWEST_PLANES = 12
 class View(NamedTuple):
     """How the QP sees a plane, so that the regularizer looks like `C/2 |x|^2` to it.
 
-    The slope is `(slope[free] + linear_term) * stretch`. The other weights are fixed at `fixed`, so their
-    terms join the intercept.
+    The slope is `(slope[free] + linear_term) * stretch`. The other weights have the values
+    `fixed`, so their terms join the intercept.
     """
 
     free: NDArray[np.intp] | slice
@@ -60,7 +60,8 @@ class Planes:
             self._make_room()
         index = self._count
         self._slopes[index], self._intercepts[index] = plane.slope, plane.intercept
-        self._errors[index] = np.asarray(plane.slope_error).max()
+        error = plane.slope_error
+        self._errors[index] = error.max() if isinstance(error, np.ndarray) else error
         self._duals.append(plane.duals)
         self._last_used[index] = self._clock
         self._count += 1
@@ -71,8 +72,7 @@ class Planes:
         self._rank = 0
         self._qp.points[: self._count] = 0.0
         self._qp.forget_factors()
-        for index in range(self._count):
-            self._place(index)
+        self._place(0)
 
     def optimize(self, C: float, magnitude: float, tolerance: float) -> bool:
         """Set the weights, to within `tolerance` of the highest bound; False if float64 overflowed.
@@ -118,21 +118,23 @@ class Planes:
         whole[view.free] = theta * view.stretch
         return whole
 
-    def _place(self, index: int) -> None:
-        """Give the QP a plane's coordinates in the basis, which grows if it must."""
-        slope, height = self._slopes[index], self._intercepts[index]
-        if not self._unit:
-            self._unit = float(np.abs(slope).max())
+    def _place(self, first: int) -> None:
+        """Give the QP the planes from `first` on, in the basis, which grows if it must."""
+        planes = slice(first, self._count)
+        slopes, self._heights[planes] = self._slopes[planes], self._intercepts[planes]
+        if not self._unit and len(slopes):
+            self._unit = float(np.abs(slopes).max())
         if (view := self._view) is not None:
-            height += 0.0 if view.fixed is None else dot(slope, view.fixed)
-            slope = (slope[view.free] + view.linear_term) * view.stretch
-        self._heights[index] = height
-        rank, size, point = self._rank, self._size, self._qp.points[index]
-        np.divide(slope, self._unit or 1.0, out=self._basis[rank, :size])
-        length = orthogonalize(self._basis, rank, size, point[1:])
-        if length > 0 and rank < size:
-            point[rank + 1] = length
-            self._rank += 1
+            if view.fixed is not None:
+                self._heights[planes] += np.einsum("ij,j", slopes, view.fixed)
+            slopes = (slopes[:, view.free] + view.linear_term) * view.stretch
+        for slope, point in zip(slopes, self._qp.points[planes], strict=True):
+            rank, size = self._rank, self._size
+            np.divide(slope, self._unit or 1.0, out=self._basis[rank, :size])
+            length = orthogonalize(self._basis, rank, size, point[1:])
+            if length > 0 and rank < size:
+                point[rank + 1] = length
+                self._rank += 1
 
     def _allocate(self, capacity: int) -> None:
         self._count = self._rank = 0
@@ -205,8 +207,8 @@ class Model:
 class NonsmoothModel(Model):
     """With l1 or bounds, the bound is concave and piecewise quadratic in the mixture's weights.
 
-    Each piece belongs to one active set of the regularizer: that of the mixture's minimizer. On it the
-    problem is the smooth QP, on the free weights. So solve that, search the line towards its
+    Each piece belongs to one active set of the regularizer: that of the mixture's minimizer. On it
+    the problem is the smooth QP, on the free weights. So solve that, search the line towards its
     answer for the highest true bound, and repeat on the active set found there.
     """
 

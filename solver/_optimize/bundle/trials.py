@@ -12,6 +12,7 @@ from solver._base.arrays import Floats
 from solver._optimize.bundle.planes import Model
 from solver._optimize.bundle.qp import correct_by_pairs
 from solver._optimize.certificate import Certificate, CutPoint
+from solver._optimize.loop import Termination
 from solver._optimize.oracle import Curvature, Hessian, LinearMap, dot
 from solver._optimize.regularizer import Regularizer
 
@@ -19,7 +20,9 @@ from solver._optimize.regularizer import Regularizer
 _MOST_PAIRS, _FEWEST_PAIRS, _MOST_ENTRIES = 64, 8, 250_000
 # Steps before the Hessian is measured again, if it was only a guess and otherwise. Each later one
 # lives this many times longer, since measuring also clears the pairs.
-_LIFETIME_OF_GUESS, _SHORTEST_LIFETIME, _LIFETIME_GROWTH = 3, 5, 2.5
+_LIFETIME_OF_GUESS, _SHORTEST_LIFETIME, _LIFETIME_GROWTH = 4, 5, 2.5
+# It is not measured again unless the calls left would take this many more than measuring does.
+_FEWEST_CALLS_LEFT = 2
 # One step that crosses an unusual kink must not throw the scale far off.
 _MOST_SURPRISE = 10.0
 
@@ -53,8 +56,11 @@ class QuasiNewton:
         self._inverse: LinearMap | None = None
         self._age = 0  # Directions since the Hessian was measured.
         self._lifetime: float = 0 if curvature is None else curvature.delay
-        self._is_kept = False
         self._scale = 1.0
+
+    @property
+    def is_preconditioned(self) -> bool:
+        return self._curvature is not None and not self._curvature.delay
 
     def set_regularizer(self, regularizer: Regularizer) -> None:
         """Adapt the pairs to another C."""
@@ -65,21 +71,12 @@ class QuasiNewton:
             self._inverse_products[row] = 1 / product if product > 0 else 0.0
         self._regularizer, self._inverse = regularizer, None
 
-    def line(self, point: CutPoint) -> Line:
-        """Where to search next."""
-        self._renew_hessian(point.theta)
+    def line(self, point: CutPoint, calls_left: float) -> Line:
+        """Where to search next. `calls_left` is how many the run needs at its present rate."""
+        self._renew_hessian(point.theta, calls_left)
         if self._inverse is None:
             self._inverse = self._invert(self._regularizer.curvature)
-        inverse = self._inverse
-
-        def scaled_inverse(vector: Floats) -> Floats:
-            vector = inverse(vector)
-            if not self._order:
-                self._guess_scale(point, -dot(point.gradient, vector))
-            return vector * self._scale
-
-        pairs = self._steps, self._changes, self._inverse_products
-        return Line(point, self._correct(scaled_inverse, -point.gradient, *pairs))
+        return Line(point, self._direction(point, point.gradient, self._inverse, self._order))
 
     def learn(self, start: CutPoint, end: CutPoint, length: float) -> None:
         """Take in a step of `length` along the last line."""
@@ -95,10 +92,6 @@ class QuasiNewton:
         surprise = self._expected_product(start, step, length) / product
         self._scale *= math.sqrt(min(max(surprise, 1 / _MOST_SURPRISE), _MOST_SURPRISE))
 
-    def keep_hessian(self) -> None:
-        """Do not measure it anew for the next line, even if that is due."""
-        self._is_kept = True
-
     def _expected_product(self, start: CutPoint, step: Floats, length: float) -> float:
         return -length * dot(step, start.gradient)
 
@@ -107,13 +100,17 @@ class QuasiNewton:
         most = abs(point.objective)
         self._scale = most / predicted_fall if 0 < most < predicted_fall else 1.0
 
-    def _correct(
-        self, inverse: LinearMap, vector: Floats, steps: Floats, changes: Floats, factors: Floats
+    def _direction(
+        self, point: CutPoint, gradient: Floats, inverse: LinearMap, pairs: list[int]
     ) -> Floats:
-        """Apply `inverse` as the pairs have updated it. Overwrites `vector`."""
-        order, memo = np.array(self._order, np.int64), np.zeros(len(steps))
+        """Apply `inverse`, as some of the pairs have updated it, to the negative gradient."""
+        steps, changes, factors = self._steps, self._changes, self._inverse_products
+        order, memo, vector = np.array(pairs, np.int64), np.zeros(len(steps)), -gradient
         correct_by_pairs(steps, changes, factors, order[::-1].copy(), memo, vector)
         vector = inverse(vector)
+        if not self._order:
+            self._guess_scale(point, -dot(gradient, vector))
+        vector *= self._scale
         correct_by_pairs(changes, steps, factors, order, memo, vector)
         return vector
 
@@ -122,10 +119,14 @@ class QuasiNewton:
             return lambda vector: vector / ridge
         return self._hessian.inverse(ridge)
 
-    def _renew_hessian(self, theta: Floats) -> None:
-        """Measure again once the calls since have cost as much, and ever more rarely."""
+    def _renew_hessian(self, theta: Floats, calls_left: float) -> None:
+        """Measure again once the calls since have cost as much, unless those left would not."""
         curvature = self._curvature
-        if curvature is not None and self._age >= self._lifetime and not self._is_kept:
+        if (
+            curvature is not None
+            and self._age >= self._lifetime
+            and (self._hessian is None or calls_left > curvature.cost + _FEWEST_CALLS_LEFT)
+        ):
             self._hessian = self._inverse = None  # Frees their memory first.
             self._hessian = curvature.measure(theta)
             self._lifetime = (
@@ -134,18 +135,15 @@ class QuasiNewton:
                 else max(_SHORTEST_LIFETIME, _LIFETIME_GROWTH * self._lifetime, curvature.cost)
             )
             self._age, self._order = 0, []
-        self._age, self._is_kept = self._age + 1, False
+        self._age += 1
 
 
 Trials = Generator[Floats, CutPoint, None]
 
-# Quasi-Newton steps go on while they halve the gap within this many calls: more, the longer
-# they have been doing so.
-# The kinks have often been reached already by a method or a run that hands over.
-SHORT_PATIENCE, FULL_PATIENCE, _MOST_PATIENCE = 4, 14, 30
-# A new Hessian costs more than it saves if a call has just divided the gap by this much, and left
-# less than this share of the objective.
-_BRISK, _NEARLY_CLOSED = 8.0, 0.01
+# Quasi-Newton steps go on while they halve the gap within this many calls: more, the longer they
+# have been doing so. The first number holds where only kinks can be left: after a hand-over, or
+# with a measured Hessian and a gap below this share of the objective.
+_LEAST_PATIENCE, _USUAL_PATIENCE, _MOST_PATIENCE, _NEARLY_CLOSED = 4, 14, 30, 1e-4
 # The usual constants of Wolfe's conditions (Nocedal and Wright, Numerical Optimization, 3.1).
 _SUFFICIENT_DECREASE, _FLATTER_SLOPE = 1e-4, 0.9
 _MOST_TRIES = 8
@@ -162,14 +160,29 @@ def textbook_points(model: Model, certificate: Certificate) -> Trials:
 
 
 def quasi_newton_points(
-    quasi_newton: QuasiNewton, point: CutPoint, gaps: list[float], patience: int
+    quasi_newton: QuasiNewton,
+    point: CutPoint,
+    gaps: list[float],
+    termination: Termination,
+    is_handed_over: bool,
 ) -> Trials:
     """Go on while the risk looks smooth. The caller adds each call's gap to `gaps`."""
-    while found := (yield from _line_search(quasi_newton.line(point), gaps, patience)):
+    while True:
+        line = quasi_newton.line(point, _calls_left(gaps, termination.wanted_gap(point.objective)))
+        is_close = bool(gaps) and gaps[-1] < _NEARLY_CLOSED * point.magnitude
+        is_at_kinks = is_handed_over or (is_close and quasi_newton.is_preconditioned)
+        patience = _LEAST_PATIENCE if is_at_kinks else _USUAL_PATIENCE
+        if not (found := (yield from _line_search(line, gaps, patience))):
+            return
         quasi_newton.learn(point, *found)
         point = found[0]
-        if len(gaps) > 1 and gaps[-1] < min(gaps[-2] / _BRISK, _NEARLY_CLOSED * point.magnitude):
-            quasi_newton.keep_hessian()
+
+
+def _calls_left(gaps: list[float], wanted: float) -> float:
+    """At the rate of the last two calls."""
+    if len(gaps) < 3 or not 0 < wanted < gaps[-1] < gaps[-3] < math.inf:
+        return math.inf
+    return 2 * math.log(gaps[-1] / wanted) / math.log1p((gaps[-3] - gaps[-1]) / gaps[-1])
 
 
 def damped_points(model: Model, certificate: Certificate) -> Trials:
