@@ -14,10 +14,26 @@ from solver._base.lazy import computed_together
 from solver.selective import Audit, Rule, RuleSet, aurc, risk_coverage_curve
 from solver.selective._target import exact_percent, is_rate, percent, risk_text
 
+if TYPE_CHECKING:
+    from solver._optimize.result import Result
+    from solver.benchmark import Comparison
+
 # matplotlib reads text between dollar signs as a formula, unless it is told not to.
 _PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 # Marks a line whose label holds a user's name, also for a later call on the same Axes.
 _IS_NAMED = "_solver_is_named"
+# More points than this change no pixel, and make vector files large.
+_MAX_POINTS = 4000
+# More lines than this cannot be read. Those with an alarm, and then the largest, are kept.
+_MAX_SEGMENTS = 100
+_INCHES_PER_SEGMENT = 0.22
+_ALARM = "tab:red"
+_TARGET = "0.2"
+_ABOVE_AXES: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
+_X_LABELS = {"n_iter": "oracle calls", "seconds": "seconds"}
+# How a run that did not converge is marked, by the words of the legend.
+_CAPPED, _UNFINISHED = "capped: takes longer than this", "stopped short of tol"
+_MARKERS = {_CAPPED: "^", _UNFINISHED: "o"}
 
 
 def _as_axes(ax: Axes | None, height: float | None = None) -> Axes:
@@ -57,10 +73,6 @@ def _add_legend(ax: Axes, **options: Any) -> None:
     legend = ax.legend(handles, ["-"] * len(handles), **options)
     for handle, text in zip(handles, legend.get_texts(), strict=True):
         text.set(text=handle.get_label(), **(_PLAIN_TEXT if hasattr(handle, _IS_NAMED) else {}))
-
-
-# More points than this change no pixel, and make vector files large.
-_MAX_POINTS = 4000
 
 
 def risk_coverage(
@@ -177,14 +189,6 @@ def _scale_risk_axis(ax: Axes) -> None:
         top = max(top, risk[shown].max(initial=0.0))
     top = top or 1.0
     ax.set_ylim(-0.02 * top, 1.08 * top)
-
-
-# More lines than this cannot be read. Those with an alarm, and then the largest, are kept.
-_MAX_SEGMENTS = 100
-_INCHES_PER_SEGMENT = 0.22
-_ALARM = "tab:red"
-_TARGET = "0.2"
-_ABOVE_AXES: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
 
 
 def segments(source: RuleSet | Audit, *, ax: Axes | None = None) -> Axes:
@@ -337,16 +341,6 @@ def _draw_coverages(ax: Axes, lines: list[dict[str, Any]]) -> None:
     ax.set(xlabel="coverage", xlim=(0, 1), xticks=[0.5, 1])
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.tick_params(left=False, labelleft=False)
-
-
-if TYPE_CHECKING:
-    from solver._optimize.result import Result
-    from solver.benchmark import Comparison
-
-_X_LABELS = {"n_iter": "oracle calls", "seconds": "seconds"}
-# How a run that did not converge is marked, by the words of the legend.
-_CAPPED, _UNFINISHED = "capped: takes longer than this", "stopped short of tol"
-_MARKERS = {_CAPPED: "^", _UNFINISHED: "o"}
 
 
 def convergence(

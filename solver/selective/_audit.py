@@ -26,6 +26,10 @@ from solver.selective._rule import (
 )
 from solver.selective._sequential import Log, confidence_sequence
 
+_DEFAULT_CONFIDENCE = 0.95
+# Enough for a smooth picture.
+_POINTS_OF_COURSE = 200
+
 
 class Course(NamedTuple):
     """The risk and its interval at some rows of the log, the last label's among them."""
@@ -141,11 +145,6 @@ class Audit:
     def _cells(self) -> list[str]:
         counts = [f"{self.n_rows:,}", percent(self.coverage), f"{self.n_labelled:,}"]
         return [*counts, risk_text(self.risk, self._is_rate), self._interval(), self._alarms()]
-
-
-_DEFAULT_CONFIDENCE = 0.95
-# Enough for a smooth picture.
-_POINTS_OF_COURSE = 200
 
 
 @allows_underflow

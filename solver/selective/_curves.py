@@ -9,6 +9,9 @@ from solver._base.arrays import Floats, MatrixLike, VectorLike, as_array, as_num
 from solver._base.errors import RowValueError, non_finite_error
 from solver.selective._ranking import Ranking, allows_underflow
 
+# Loose enough for half-precision probabilities, tight enough to catch logits and counts.
+_SUM_TOLERANCE = 1e-2
+
 
 class RiskCoverageCurve(NamedTuple):
     """One point for each number k = 1..n of accepted rows.
@@ -214,10 +217,6 @@ def _area(ranking: Ranking) -> float:
 def _selective_risks(ranking: Ranking) -> Floats:
     masses = ranking.row_masses[1:]
     return ranking.expected_total(masses) / masses
-
-
-# Loose enough for half-precision probabilities, tight enough to catch logits and counts.
-_SUM_TOLERANCE = 1e-2
 
 
 @allows_underflow

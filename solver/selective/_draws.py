@@ -139,7 +139,7 @@ def _copies_among_sorted(
     is_rounded = not is_uneven and len(first_of_each(scores[starts[ties]])) >= _LEAST_LEVELS
     if err_together and is_rounded and between < _CLUMPING * _MOST_RETRIES * within:
         # A tie of rounded scores holds several requests. The ratio estimates how often each recurs.
-        return np.arange(len(keys)) // math.ceil(_MARGIN * between / within)
+        return np.arange(len(keys)) // math.ceil(float(_MARGIN * between / within))
     are_copies = err_together or (is_uneven and np.isclose(within, 0))
     if not are_copies or np.median(sizes) > _MOST_RETRIES:
         return None

@@ -26,6 +26,8 @@ from solver._base.labels import encode_labels, label_from_json, label_to_json, l
 from solver._base.lazy import computed_together
 from solver.selective._ranking import as_scores
 
+_RULE_FORMAT_VERSION = 3
+_RULE_SET_FORMAT_VERSION = 2
 # A longer table would bury what follows it. `to_dict` has every line.
 _MAX_LINES = 40
 
@@ -161,9 +163,6 @@ def _certificate_from_dict(content: dict[str, Any]) -> RiskCertificate:
     if numbers["n_accepted"]:
         numbers["observed_risk"] = float(content["observed_risk"])
     return RiskCertificate(**content | numbers)
-
-
-_RULE_FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -309,9 +308,6 @@ def _as_threshold(value: float) -> float:
         return float(value)
     # Adding zero turns -0.0 into 0.0, so that equal rules save equal files.
     return as_number(value, "threshold") + 0.0
-
-
-_RULE_SET_FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)

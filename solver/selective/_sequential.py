@@ -1,4 +1,7 @@
-"""A growing log, and tests and intervals that stay valid however often it is looked at."""
+"""A growing log, and tests and intervals that stay valid however often it is looked at.
+
+docs/guarantees.md has the proofs.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -19,10 +22,6 @@ from solver._base.labels import Codes, encode_labels
 from solver.selective._draws import find_copies, shares_of_group, stable_order
 from solver.selective._ranking import Counts
 
-# Tests and intervals that stay valid however often a growing log is looked at.
-#
-# docs/guarantees.md has the proofs.
-
 # A new bet starts this often, so that a long good past cannot hide a change. Shorter saves a few
 # rows of delay, and leaves less capital for each bet.
 _RESTART_EVERY = 100
@@ -33,6 +32,11 @@ _LARGEST_STAKE_ODDS = 4.0
 # Above the logarithm of any threshold, and below that of the largest float.
 _LOG_WEALTH_CAP = 500.0
 _BISECTIONS = 40
+# The part of the error level that is kept for logs in which groups come back. A larger one speeds
+# up their alarms, and slows those of all other grouped logs.
+_PART_FOR_RETURNS = 0.25
+# Such logs are tested at these lengths, up to 2e9 rows. Closer ones would each get less level.
+_CHECKPOINTS = np.ceil(50 * 1.25 ** np.arange(80)).astype(np.int64)
 # The most rows between a request and its retry. More would count popular queries too seldom.
 _ROWS_TO_RETRY = 20
 
@@ -104,18 +108,6 @@ def _stakes(bound: float) -> Floats:
     return np.asarray(odds / (1 + odds))
 
 
-# The past states of a grouped log on which its alarms are tested.
-#
-# A new row changes the weight of its group's earlier rows, and so rewrites the evidence. Testing
-# only states that a longer log still contains keeps an alarm valid, and keeps it fired.
-
-# The part of the error level that is kept for logs in which groups come back. A larger one speeds
-# up their alarms, and slows those of all other grouped logs.
-_PART_FOR_RETURNS = 0.25
-# Such logs are tested at these lengths, up to 2e9 rows. Closer ones would each get less level.
-_CHECKPOINTS = np.ceil(50 * 1.25 ** np.arange(80)).astype(np.int64)
-
-
 class Look(NamedTuple):
     """The log before the last of the rising `rows`. An alarm is dated to the next of those."""
 
@@ -129,6 +121,8 @@ class Look(NamedTuple):
 def looks_at(groups: Codes) -> list[Look]:
     """Return the states to test, oldest first. A group is named by the index of its first row.
 
+    A new row changes the weight of its group's earlier rows, and so rewrites the evidence. Testing
+    only states that a longer log still contains keeps an alarm valid, and keeps it fired.
     Until some group comes back, each is tested as soon as the next one starts.
     """
     starts = np.flatnonzero(np.diff(groups, prepend=-1))

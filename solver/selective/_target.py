@@ -207,10 +207,11 @@ class Target:
         risks, segments = self._risks_by_segment(by, len(losses))
         members = [slice(None)] if by is None else rows_by_code(segments, len(risks))
         parts: Any
+        needed: dict[Any, int] = {}
         if self.confidence is None:
             parts = self._rankings(uncertainty, losses, groups, sample_weight, members)
             fitted = zip(parts, risks.values(), strict=True)
-            rules, needed = [self._best_rule(*each, capped, whole_ties) for each in fitted], {}
+            rules = [self._best_rule(*each, capped, whole_ties) for each in fitted]
         else:
             whole = _evidence(uncertainty, losses, segments, groups, tested, copies, random_state)
             parts = [whole.take(rows) for rows in members]

@@ -9,6 +9,7 @@ import pytest
 from solver.selective import (
     RiskCertificate,
     Rule,
+    RuleSet,
     UnmetTargetWarning,
     rule_for_coverage,
     rule_for_risk,
@@ -92,3 +93,11 @@ def test_version_2_files_stay_readable_and_a_changed_promise_is_caught(tmp_path)
     (tmp_path / "rule.json").write_text(saved.read_text().replace('"risk": 0.02', '"risk": 0.01'))
     with pytest.raises(ValueError, match="checksum"):
         Rule.load(tmp_path / "rule.json")
+
+
+def test_files_that_count_retries_stay_readable():
+    here = Path(__file__).parent
+    rules = RuleSet.load(here / "rule_set_version_2.json").rules
+    for rule in (Rule.load(here / "rule_version_3.json"), rules["a"]):
+        certificate = rule.certificate
+        assert (certificate.n_rows, certificate.n_copies, certificate.coverage) == (200, 400, 1)

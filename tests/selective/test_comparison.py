@@ -3,10 +3,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 from solver.selective import aurc, compare_scores
-from solver.selective._comparison import _Bootstrap
 
 
 def sample(rows):
@@ -32,12 +30,13 @@ def test_the_interval_is_that_of_the_plain_paired_bootstrap(rows):
 
 
 def test_the_interval_widens_with_few_errors_however_many_rows_there_are():
-    bootstrap = _Bootstrap.of(np.arange(500), 0)
-    student = stats.t.ppf(0.025, 9) * np.sqrt(10 / 9)
-    assert bootstrap.tail(0.95, 7.0 * (np.arange(500) < 10)) == pytest.approx(
-        stats.norm.cdf(student)
-    )
-    scores = sample(500)[0]
+    scores, errors = sample(500)[0], np.arange(500) < 4
+    _, low, high = compare_scores(scores, errors, confidence=0.8).differences["doubt", "noisy"]
+    resampled = [
+        aurc(scores["doubt"][drawn], errors[drawn]) - aurc(scores["noisy"][drawn], errors[drawn])
+        for drawn in np.random.default_rng(1).integers(500, size=(300, 500))
+    ]
+    assert high - low > 1.2 * np.ptp(np.quantile(resampled, [0.1, 0.9]))
     assert compare_scores(scores, np.zeros(500)).differences["doubt", "noisy"] == (0, 0, 0)
     _, low, high = compare_scores(scores, np.arange(500) < 1).differences["doubt", "noisy"]
     assert low <= 0 <= high
