@@ -72,7 +72,7 @@ def test_a_refit_on_more_rows_takes_fewer_steps():
 
 
 def test_minimize_goes_on_from_its_result():
-    risk = SeleRisk(FEATURES, LOSSES, standardize=True)
+    risk = SeleRisk(*draw(0, 600, 4, ())[:2])
     first = minimize(risk, np.zeros(4), 1e-2)
     assert minimize(risk, first, 1e-2).history[0].objective == first.objective
 
@@ -85,6 +85,8 @@ def test_the_callback_sees_the_best_weights_for_raw_columns():
     assert_array_equal(seen[path[1].n_iter - 1].theta, path[1].theta)
     assert_array_equal(pickle.loads(pickle.dumps(seen[-1])).theta, path[0].theta)
     assert not seen[0].theta.any()
+    start = first_point(FEATURES, predictions=LABELS, theta0=seen[-1])
+    assert start.objective == pytest.approx(path[0].objective, rel=1e-9)
     with pytest.raises(ValueError, match="read-only"):
         seen[-1].theta[0] = 1.0
     assert path[0].history[-1].theta is None

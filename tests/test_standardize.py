@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from solver import SeleRisk, Solution, minimize, solve
+from solver import SeleRisk, Solution, solve
 from tests.naive_dual import by_hand, draw
 
 OPTIONS = ["sample_weight", "predictions", "shared_weights", "parts", "offset", "l1", "bounds"]
@@ -112,8 +112,9 @@ def test_the_columns_are_never_made(is_sparse):
     assert peak < 20_000 * 200 * 8 / 3
 
 
-def test_the_risk_object_weighs_the_standardized_columns():
-    features, losses, _ = draw(5, 100, 3, ["standardize"])
-    result = minimize(SeleRisk(features, losses, standardize=True), np.zeros(3), 0.01, tol=1e-8)
-    solution = solve(features, losses, 0.01, standardize=True, tol=1e-8)
-    assert result.objective == pytest.approx(solution.objective, rel=2e-8)
+def test_the_risk_object_takes_the_theta_of_a_solution():
+    features, losses, options = draw(5, 100, 3, ["standardize"])
+    solution = solve(features, losses, 0.01, **options)
+    risk, _ = SeleRisk(features, losses, **options)(solution.theta)
+    weights = solution.theta * features.std(axis=0)
+    assert risk + 0.01 / 2 * weights @ weights == pytest.approx(solution.objective, rel=1e-10)

@@ -20,7 +20,7 @@ from solver._base.arrays import (
 from solver._base.lazy import computed_together
 from solver._base.threads import Threads
 from solver._risk.pairs import PairSweep, Rows
-from solver._risk.problem import RiskArguments
+from solver._risk.problem import RiskArguments, require_flag
 
 
 def sele_loss(
@@ -78,7 +78,8 @@ class SeleRisk:
     features, losses, predictions, sample_weight, parts, random_state, offset, shared_weights
         As in `solve`.
     standardize : bool, default False
-        Let theta weigh the standardized columns, which `solve` regularizes with this option.
+        Theta is in the units of the columns given, as `Solution.theta` is, so the risk is the same
+        either way: standardizing changes only the regularizer.
     n_threads : int, optional
         As in `solve`.
 
@@ -108,6 +109,7 @@ class SeleRisk:
         standardize: bool = False,
         n_threads: int | None = None,
     ) -> None:
+        require_flag(standardize, "standardize")
         arguments = RiskArguments(
             features,
             losses,
@@ -117,7 +119,6 @@ class SeleRisk:
             random_state,
             offset,
             shared_weights,
-            standardize,
         )
         self._data, self._n_threads = check_data(arguments, n_threads), n_threads
         with Threads(n_threads) as threads:

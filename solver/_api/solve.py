@@ -35,7 +35,7 @@ from solver._optimize.loop import (
 )
 from solver._optimize.oracle import Plane
 from solver._optimize.regularizer import Regularizer
-from solver._optimize.result import Result
+from solver._optimize.result import Progress, Result
 from solver._risk.oracle import RankingOracle
 from solver._risk.problem import CheckedData, Problem, RiskArguments, require_flag
 from solver._splitting.choice import choose_method
@@ -62,7 +62,7 @@ def solve(
     tol: float = TOL,
     max_iter: int = MAX_ITER,
     time_limit: float | None = None,
-    theta0: VectorLike | Result | None = None,
+    theta0: VectorLike | Result | Progress | None = None,
     dual: bool = False,
     method: MethodName = "auto",
     n_threads: int | None = None,
@@ -188,7 +188,7 @@ def solve_path(
     tol: float = TOL,
     max_iter: int = MAX_ITER,
     time_limit: float | None = None,
-    theta0: VectorLike | Result | None = None,
+    theta0: VectorLike | Result | Progress | None = None,
     dual: bool = False,
     method: MethodName = "auto",
     n_threads: int | None = None,
@@ -331,7 +331,7 @@ class Setup:
             if theta0.dual is not None:
                 self.plane0 = oracle.plane_of(theta0.dual._stacked())
         elif theta0 is not None:
-            values = theta0.theta if isinstance(theta0, Result) else theta0
+            values = theta0.theta if isinstance(theta0, Result | Progress) else theta0
             theta = as_theta(values, "theta0", schema.layout.dimension)
             self.theta0 = self.coordinates.from_theta(theta)
 
