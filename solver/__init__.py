@@ -18,6 +18,7 @@ __all__ = [
     "precompile",
     "sele_loss",
     "solve",
+    "solve_constrained",
     "solve_path",
     "solve_reference",
 ]
@@ -35,6 +36,7 @@ _HOMES = {
     "precompile": "solver._api.precompile",
     "sele_loss": "solver._api.loss",
     "solve": "solver._api.solve",
+    "solve_constrained": "solver._api.constrained",
     "solve_path": "solver._api.solve",
     "solve_reference": "solver._api.reference",
 }
@@ -62,6 +64,7 @@ if TYPE_CHECKING:
     from solver import integrations as integrations
     from solver import plot as plot
     from solver import selective as selective
+    from solver._api.constrained import solve_constrained
     from solver._api.loss import SeleRisk, sele_loss
     from solver._api.minimize import minimize
     from solver._api.precompile import precompile

@@ -513,7 +513,11 @@ def _check_shape(shape: tuple[int, ...], name: str) -> None:
     if shape[:1] == (0,):
         raise ValueError(f"{name} has no rows")
     if len(shape) != 2:
-        hint = "; a single feature needs reshape(-1, 1)" if len(shape) == 1 else ""
+        hint = (
+            "; a single feature needs reshape(-1, 1), and a single row reshape(1, -1)"
+            if len(shape) == 1
+            else ""
+        )
         raise ValueError(f"{name} must have shape (rows, columns), got {tuple(shape)}{hint}")
     if shape[1] == 0:
         raise ValueError(f"{name} has no columns")

@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
 
-from solver._base.arrays import Floats, as_integer, as_number, caller_level
+from solver._base.arrays import Floats, as_integer, as_number
+from solver._base.errors import caller_level
 from solver._base.jit import clock
 from solver._optimize.certificate import Certificate, Point
 from solver._optimize.oracle import Oracle, Plane
