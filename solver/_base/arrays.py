@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.errors import RowTypeError, RowValueError, non_finite_error
-from solver._base.errors import caller_level as caller_level
 
 
 class SupportsArray(Protocol):
