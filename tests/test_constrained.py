@@ -11,8 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from solver import ConvergenceWarning, Solution, solve, solve_reference
-from solver._api.constrained import solve_constrained
+from solver import ConvergenceWarning, Solution, solve, solve_constrained, solve_reference
 from tests import naive, naive_dual, problems
 from tests.cvxpy_models import MODELS, minimum
 

@@ -18,7 +18,7 @@ from solver._optimize.cone_program import BACK_ENDS, ConeProgram
 from solver._optimize.loop import MAX_ITER, TOL, Callback, Settings, Start, run, warn_if_unfinished
 from solver._optimize.oracle import Plane
 from solver._optimize.proximal_bundle import ModelCertificate, ModelRegularizer, ProximalBundle
-from solver._optimize.regularizer import KinkedRegularizer
+from solver._optimize.regularizer import NonsmoothRegularizer
 from solver._optimize.result import Result
 from solver._optimize.user_model import BackEnd, UserModel
 from solver._risk.problem import RiskArguments
@@ -170,7 +170,7 @@ def _bundle(
 ) -> ProximalBundle:
     """Theta = 0 and `theta0` may be infeasible, so they give planes, and no objective."""
     oracle, box = setup.oracle, setup.regularizer(C)
-    if isinstance(box, KinkedRegularizer):
+    if isinstance(box, NonsmoothRegularizer):
         model = model.including(box.l1, box.lower, box.upper)
     cuts = [oracle.cut(np.zeros(box.dimension))]
     assert oracle.curvature is not None
@@ -190,7 +190,7 @@ def _bundle(
 
     floor = Plane(cuts[0].theta, oracle.floor, 0.0, floor_duals if oracle.keeps_duals else None)
     planes = [floor, *map(oracle.plane, cuts), *filter(None, [setup.plane0])]
-    ridge = np.broadcast_to(box.stiffness, box.dimension)
+    ridge = np.broadcast_to(box.curvature, box.dimension)
     regularizer = ModelRegularizer(C, ConeProgram(model, back_end, ridge, curvatures, scale))
     is_textbook = settings.method == "textbook"
     return ProximalBundle(regularizer, box, planes, cuts[-1], hessian, textbook=is_textbook)
