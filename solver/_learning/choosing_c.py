@@ -1,18 +1,14 @@
 """Choosing the regularization of a SELE score on validation rows."""
 
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 
-from solver._api.arguments import RegularizerArguments
 from solver._api.solution import Solution
 from solver._api.solve import lazy_path, solve
-from solver._base.arrays import Floats
 from solver._base.labels import Codes
-from solver._learning.folds import RowIndices, Split
 from solver._learning.progress import track
 from solver._optimize.loop import Settings
 from solver._risk.problem import RiskArguments
@@ -26,102 +22,6 @@ _PATIENCE = 3
 # A ranking settles long before the objective does, so more accuracy would only cost time.
 _TOL = 1e-3
 _TRIAL_ITERATIONS = 300
-
-
-@dataclass(frozen=True)
-class RankingRows:
-    """The arguments of `solve` that have one entry for each row. Features are standardized."""
-
-    features: Any
-    losses: Floats
-    predictions: Codes | None = None
-    sample_weight: Floats | None = None
-    offset: Floats | None = None
-
-    def take(self, rows: RowIndices) -> "RankingRows":
-        return RankingRows(**{name: values[rows] for name, values in self.arguments().items()})
-
-    def arguments(self) -> dict[str, Any]:
-        named = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: values for name, values in named.items() if values is not None}
-
-    def aurc_of(self, solution: Solution) -> float:
-        uncertainty = solution.uncertainty(self.features, self.predictions, offset=self.offset)
-        return aurc(uncertainty, self.losses, sample_weight=self.sample_weight)
-
-
-class Choice(NamedTuple):
-    """The best C, and the score that it gives on all rows."""
-
-    C: float
-    solution: Solution
-    #: The mean over the splits. It is optimistic, as the least of several.
-    validation_aurc: float
-
-
-def choose_C(
-    rows: RankingRows,
-    splits: Sequence[Split],
-    grid: Sequence[float] = WIDE_GRID,
-    *,
-    verbose: bool = False,
-    **options: Any,
-) -> Choice:
-    """Walk from strong to weak regularization, and fit the C that validates best on all rows.
-
-    `grid` descends, in units of the mean loss. `options` are those of `solve` that shape the
-    score (`shared_weights`, `penalty`, `l1` and `bounds`), and `n_threads`.
-    """
-    unit = float(np.average(rows.losses, weights=rows.sample_weight)) or 1.0
-    Cs = [unit * value for value in grid]
-    validation = [rows.take(held_out) for _, held_out in splits]
-    best_area, best_C, warm_start, worse_steps = np.inf, Cs[0], None, 0
-    with ExitStack() as stack:
-        paths = [
-            stack.enter_context(closing(_trials(rows.take(training), Cs, **options)))
-            for training, _ in splits
-        ]
-        for C in track(Cs, "choosing the regularization", verbose, len(Cs)):
-            trials = [next(path) for path in paths]
-            area = float(np.mean(list(map(RankingRows.aurc_of, validation, trials))))
-            if area < best_area:
-                best_area, best_C, warm_start, worse_steps = area, C, trials[0].theta, 0
-            elif area > best_area:
-                worse_steps += 1
-                if worse_steps == _PATIENCE:
-                    break
-    if not _has_every_label(rows.predictions, splits[0][0]):
-        warm_start = None
-    return Choice(best_C, fit_at_C(rows, best_C, theta0=warm_start, **options), best_area)
-
-
-def fit_at_C(rows: RankingRows, C: float, **options: Any) -> Solution:
-    """Return the score for this C, solved as accurately as a ranking needs."""
-    return solve(C=C, tol=_TOL, **rows.arguments(), **options)
-
-
-def _trials(
-    rows: RankingRows,
-    Cs: Sequence[float],
-    *,
-    shared_weights: bool = False,
-    n_threads: int | None = None,
-    **regularizer: Any,
-) -> Generator[Solution, None, None]:
-    return lazy_path(
-        RiskArguments(**rows.arguments(), shared_weights=shared_weights),
-        Cs,
-        Settings(tol=_TOL, max_iter=_TRIAL_ITERATIONS),
-        regularizer=RegularizerArguments(**regularizer),
-        n_threads=n_threads,
-        # Validation judges a trial, so one that is cut short deserves no warning.
-        warn=False,
-    )
-
-
-def _has_every_label(predictions: Codes | None, rows: RowIndices) -> bool:
-    """Whether weights that were fitted on `rows` have a block for each label."""
-    return predictions is None or bool(np.isin(predictions, predictions[rows]).all())
 
 
 def solve_at_best_C(
