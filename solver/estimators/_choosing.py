@@ -46,6 +46,9 @@ _MAX_SPARSE_CANDIDATES = 64
 # a lower one lets through scores that are in truth a little worse. To beat a constant is to claim
 # that the losses can be predicted at all, which takes more.
 _BAR, _BAR_OVER_A_CONSTANT = 0.5, 2.0
+# A few dozen errors make the standard error as large as the AURC, and would hide any gain. So over
+# a score that is no constant, a gain of this share is enough.
+_LARGE_GAIN = 0.1
 # Each further fold costs another fit. They stop once a difference is so many standard errors, or
 # the standard error is this share of the AURC, but not before so many errors, since a standard
 # error from fewer is itself unreliable.
@@ -151,8 +154,8 @@ class Learner:
                 return baseline_score(rows)
             winner = "baseline"
             for candidate in candidates[1:]:
-                bar = _BAR_OVER_A_CONSTANT if winner == "baseline" and _is_constant(rows) else _BAR
-                winner = candidate if validation.beats(candidate, winner, bar) else winner
+                if validation.beats(candidate, winner, winner == "baseline" and _is_constant(rows)):
+                    winner = candidate
         areas = {"validation_aurc": winner, "baseline_aurc": "baseline"}
         figures: Any = {name: validation.aurc(score) for name, score in areas.items()}
         return replace(self._learn(winner, rows, is_final=True), **figures)
@@ -326,9 +329,11 @@ class _Validation:
     def aurc(self, score: str) -> float:
         return float(np.mean(self.areas.get(score, np.nan)))
 
-    def beats(self, score: str, rival: str, standard_errors: float) -> bool:
-        gain = self.aurc(rival) - self.aurc(score)
-        return gain > standard_errors * self._standard_error(score, rival)
+    def beats(self, score: str, rival: str, is_constant: bool) -> bool:
+        gain, error = self.aurc(rival) - self.aurc(score), self._standard_error(score, rival)
+        if is_constant:
+            return gain > _BAR_OVER_A_CONSTANT * error
+        return gain > min(_BAR * error, _LARGE_GAIN * self.aurc(rival))
 
     def is_settled(self, score: str, rival: str) -> bool:
         """Whether more folds would hardly change the comparison of these two."""

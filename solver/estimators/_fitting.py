@@ -316,6 +316,8 @@ class _Trainer:
                 f"estimator has no fit method: wrap a fitted {name} in "
                 "sklearn.frozen.FrozenEstimator"
             )
+        if isinstance(task, Classification) and len(task.classes) > len(set(rows.y)) == 1:
+            raise ValueError("y has only one class in the rows with a positive sample_weight")
         if rows.groups is not None and (keyword := _keyword(estimator, "groups")):
             keywords[keyword] = "groups"
         if rows.weights is not None and (keyword := _keyword(estimator, "sample_weight")) != "":

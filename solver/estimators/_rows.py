@@ -227,6 +227,8 @@ def as_rows(X: Any, model: Any = None) -> Any:
         raise TypeError(f"X must hold rows, got {X!r}")
     if count_rows(X) == 0:
         raise ValueError("X has no rows")
+    if getattr(X, "shape", ())[1:] == (0,):
+        raise ValueError(f"X has 0 feature(s) (shape={X.shape}) while a minimum of 1 is required.")
     return X
 
 

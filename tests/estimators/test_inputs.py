@@ -275,7 +275,10 @@ def test_labels_in_another_type_than_the_models_are_the_same_labels(kind):
 
 def test_a_model_for_some_of_the_classes_errs_on_the_others():
     y = np.arange(770) % 77
-    X = np.where(y[:, None] < 35, np.eye(35)[y % 35], 0) + np.random.default_rng(0).random((770, 35))/9
+    X = (
+        np.where(y[:, None] < 35, np.eye(35)[y % 35], 0)
+        + np.random.default_rng(0).random((770, 35)) / 9
+    )
     X /= X.sum(axis=1, keepdims=True)
     model = SelectiveClassifier(FrozenEstimator(Echo(35)), score_model="baseline", risk=0.05)
     accepted = model.fit(X, y).accept(X)

@@ -117,7 +117,9 @@ def test_xgboost_and_a_class_with_one_row(wrap):
     for seed in range(4):
         booster = wrap(xgboost.XGBClassifier(n_estimators=3, n_jobs=1))
         model = SelectiveClassifier(booster, score_model="linear", alpha=0.1, cv=2, coverage=0.5)
-        model.set_params(calibration_size=0.5, random_state=seed).fit(X, y, sample_weight=1 + np.arange(120) / 1000)
+        model.set_params(calibration_size=0.5, random_state=seed).fit(
+            X, y, sample_weight=1 + np.arange(120) / 1000
+        )
         assert_array_equal(model.predict_proba(X).argmax(axis=1), model.predict(X))
         assert (model.predict(X) == y).mean() > 0.7
 

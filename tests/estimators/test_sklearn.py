@@ -95,7 +95,7 @@ def test_routing_hands_predictions_to_a_ranker_in_a_search():
 @pytest.mark.parametrize("score_model", ["auto", "baseline", "linear", "quadratic"])
 def test_pickle_and_joblib_keep_every_answer(score_model, tmp_path):
     model = SelectiveClassifier(frozen_logistic(), score_model=score_model, alpha=0.01)
-    model.set_params(random_state=0, risk=0.2).fit(*noisy_region(600))
+    model.set_params(random_state=0, risk=0.3).fit(*noisy_region(600))
     X, _ = noisy_region(200, seed=1)
     joblib.dump(model, tmp_path / "model")
     for copy in (pickle.loads(pickle.dumps(model)), joblib.load(tmp_path / "model", mmap_mode="r")):
