@@ -20,7 +20,8 @@ from benchmarks import Row, Run
 
 STUDIES = [
     *("speed", "paper", "offset", "sele_or_logistic", "guard", "guarantee", "traffic"),
-    *("auto_score", "few_labels", "dask_scaling", "boosting", "torch_loss"),
+    *("auto_score", "few_labels", "estimator_guarantee"),
+    *("dask_scaling", "boosting", "torch_loss"),
 ]
 
 
