@@ -32,18 +32,26 @@ from solver._risk.problem import CheckedData, Problem, RiskArguments, Schema
 from solver._risk.standardized import standardized
 
 MOST_REFERENCE_ENTRIES = 10_000_000
+_LONG_THETA = 2**16
 _PER_ROW = ("features", "losses", "predictions", "sample_weight", "parts", "offset")
 
 
 def hold_problem(arguments: RiskArguments, n_threads: int | None) -> CheckedData:
     """Compute the input once, and hold it on the workers for as long as the result lives."""
     matrix, blocks = _hold(arguments, n_threads)
-    if not _is_by_chunks(arguments.parts):
-        return DaskProblem(_check_here(matrix, arguments, blocks))
-    parts = Parts(matrix, arguments, blocks)
-    require_alike(parts.profiles)
-    schema = Schema.of(arguments, matrix.shape, matrix.names, parts.labels)
-    return PartedProblem(schema, matrix, parts)
+    data: CheckedData
+    if _is_by_chunks(arguments.parts):
+        parts = Parts(matrix, arguments, blocks)
+        require_alike(parts.profiles)
+        schema = Schema.of(arguments, matrix.shape, matrix.names, parts.labels)
+        data = PartedProblem(schema, matrix, parts)
+    else:
+        data = DaskProblem(_check_here(matrix, arguments, blocks))
+    # Hashed features can be smaller than the slope that each chunk would send in every call. In
+    # memory, the solve then keeps only the weights in use.
+    if data.schema.layout.dimension > max(_LONG_THETA, sum(s.n_stored for s in matrix.summaries)):
+        return dataclasses.replace(_check_here(matrix, arguments, blocks), matrix=matrix.download())
+    return data
 
 
 @dataclasses.dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Summary:
     """What the client knows of a chunk."""
 
     width: int
+    n_stored: int
     n_entries: int
     is_sparse: bool
     fingerprint: int
@@ -189,7 +190,7 @@ def _convert(chunk: Any) -> Matrix:
 
 def _summarize(chunk: Matrix) -> Summary:
     n_entries = in_memory(chunk, None, Layout(chunk.shape[1])).n_entries
-    return Summary(chunk.shape[1], n_entries, is_sparse(chunk), _fingerprint(chunk))
+    return Summary(chunk.shape[1], chunk.size, n_entries, is_sparse(chunk), _fingerprint(chunk))
 
 
 def _take(chunk: Matrix, rows: Codes) -> Matrix:

@@ -1,10 +1,13 @@
-"""Dual variables, standardizing and resuming give on Dask what they give in memory."""
+"""Duals, standardizing, resuming and constraints give on Dask what they give in memory."""
 
+import tracemalloc
+
+import cvxpy as cp
 import numpy as np
 import pytest
 from scipy import sparse
 
-from solver import solve, solve_path
+from solver import solve, solve_constrained, solve_path
 from tests.distributed.helpers import chunk_labels, chunked, from_blocks
 from tests.naive_dual import by_hand, draw, proven_bound
 
@@ -87,3 +90,37 @@ def test_standardizing_names_a_bad_value(parts):
     features[150, 2] = np.nan
     with pytest.raises(ValueError, match="NaN or a missing value at row 150, column 2"):
         solve(chunked(features, SIZES), losses, C, parts=parts, standardize=True)
+
+
+def test_constraints(parts):
+    lazy, (features, losses, _, options) = both(("standardize", "sample_weight"), parts)
+    theta = cp.Variable(4)
+    model = {"theta": theta, "constraints": [theta[0] <= theta[1]], "C": C, "tol": 1e-6}
+    found = solve_constrained(**lazy, **model, dual=True)
+    expected = solve_constrained(features, losses, **options, **model)
+    assert found.converged
+    assert found.objective == pytest.approx(expected.objective, rel=2e-6)
+
+
+def test_l1_on_more_columns_than_rows(parts):
+    features, losses, _ = draw(0, 200, 1200, ())
+    labels = chunk_labels(SIZES) if parts == "chunks" else 1
+    found = solve(chunked(features, SIZES), losses, C, l1=0.1, parts=parts)
+    expected = solve(features, losses, C, l1=0.1, parts=labels)
+    assert found.converged
+    assert found.objective == pytest.approx(expected.objective, rel=2e-4)
+    assert 0 < np.count_nonzero(found.theta) < 100
+
+
+def test_memory_follows_the_entries_of_hashed_features(parts):
+    rng = np.random.default_rng(0)
+    features = sparse.random_array((200, 2**16), density=1e-4, format="csr", rng=rng)
+    options = {"losses": rng.random(200), "predictions": np.arange(200) % 20, "C": C}
+    expected = solve(features, **options, parts=np.arange(200) // 100 if parts != 1 else 1)
+    lazy = from_blocks([features[:100], features[100:]])
+    tracemalloc.start()
+    found = solve(lazy, **options, parts=parts)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.objective == pytest.approx(expected.objective, rel=2e-4)
+    assert peak < 3 * found.theta.nbytes

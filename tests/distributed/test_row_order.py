@@ -4,7 +4,8 @@ import dask.dataframe as dd
 import numpy as np
 import pytest
 
-from solver import sele_loss, solve
+from solver import sele_loss, selective, solve
+from solver.guard import Guard
 from tests.distributed.helpers import assert_same_answer
 from tests.distributed.row_order import (
     COLUMNS,
@@ -15,6 +16,7 @@ from tests.distributed.row_order import (
     write_files,
 )
 
+LOG = TABLE.assign(wrong=(TABLE.a + 0.3 * TABLE.b > 0.5).astype(float))
 ANOTHER_ORDER = r"its rows need not be in the order of \w+. Pass Dask columns of one table"
 
 
@@ -101,3 +103,38 @@ def test_columns_that_are_not_in_use_are_not_computed():
 
     table = dd.from_map(load, [slice(200), slice(200, None)], meta=TABLE[:0])
     assert_right_risk(table[COLUMNS], table.loss)
+
+
+def _rule(rows):
+    return selective.rule_for_risk(rows.a, rows.wrong, 0.2)
+
+
+def _guard(rows):
+    return Guard.fit(losses=rows.wrong, certainty=-rows.a, coverage=0.5)
+
+
+def _logged(rows):
+    return {"losses": rows.wrong, "certainty": -rows.a}
+
+
+CALLS = {
+    "weighted area": lambda t: selective.augrc(t.a, t.loss, sample_weight=t.label),
+    "rule_for_cost": lambda t: selective.rule_for_cost(t.a, t.loss, 1.0).threshold,
+    "rule_for_coverage": lambda t: (
+        selective.rule_for_coverage(t.a, 0.5, sample_weight=t.loss).threshold
+    ),
+    "rule_for_risk": lambda t: _rule(t).threshold,
+    "rules_for_risk": lambda t: (
+        selective.rules_for_risk(t.a, t.wrong, 0.2, by=t.label).accept(t.a, by=t.label).sum()
+    ),
+    "audit": lambda t: selective.audit(_rule(LOG), t.a, t.wrong).risk,
+    "compare_scores": lambda t: selective.compare_scores({"a": t.a, "b": t.b}, t.loss).aurc["a"],
+    "Guard.fit": lambda t: _guard(t).audit(**_logged(LOG)).risk,
+    "Guard.audit": lambda t: _guard(LOG).audit(**_logged(t)).risk,
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_rules_and_guards_read_reordered_columns_together(call):
+    table = dd.from_pandas(LOG, 8).shuffle("key")
+    assert CALLS[call](table) == pytest.approx(CALLS[call](LOG), rel=1e-12)
