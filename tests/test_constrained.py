@@ -148,6 +148,16 @@ def test_a_box_gives_the_answer_of_solve(C, bounds):
     assert_encloses(solution, solve(X, LOSSES, C, bounds=bounds, tol=1e-9).objective)
 
 
+@pytest.mark.filterwarnings("ignore::solver.ConvergenceWarning")
+@pytest.mark.parametrize("difference", [1e-5, 3e-8, 1e-8])
+def test_the_bound_sees_what_nearly_equal_columns_can_gain(difference):
+    """The second column is the first, but for a faint copy of a useful one, as after rounding."""
+    features, losses = problems.ordinary(200, 3)
+    least = solve(features, losses, 1e-12, tol=1e-7).objective
+    features[:, 1] = features[:, 0] + difference * features[:, 1]
+    assert fit(lambda theta: ([], None), 0, features, losses)[0].lower_bound <= least * (1 + 1e-6)
+
+
 def test_a_constraint_without_an_interior_gains_nothing_by_its_violation():
     solution = fit(lambda theta: ([cp.sum_squares(theta - 1) <= 0], None))[0]
     assert_encloses(solution, naive.sele_loss(X.sum(axis=1), LOSSES)[0] + 5e-3 / 2)

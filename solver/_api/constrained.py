@@ -124,7 +124,8 @@ def solve_constrained(
     settings = Settings(tol, max_iter, time_limit, method, callback, verbose)
     if settings.method == "splitting":
         raise ValueError("method='splitting' takes no cvxpy model; use 'bundle' here")
-    tolerance = min(max(_INNER_SHARE * settings.tol, _TIGHTEST), _LOOSEST)
+    # At C = 0 nothing keeps the weights of nearly equal columns small, so a faint slope matters.
+    tolerance = min(max(_INNER_SHARE * settings.tol, _TIGHTEST), _LOOSEST) if C else _TIGHTEST
     back_end = BackEnd.check(solver, solver_options, BACK_ENDS, tolerance)
     rows = predictions, sample_weight, parts, random_state, offset, shared_weights, standardize
     with Threads(n_threads) as threads:

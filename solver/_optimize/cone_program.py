@@ -26,9 +26,9 @@ from solver._optimize.user_model import BackEnd, Outcome, UserModel
 
 # These come with cvxpy, and their answers have a documented form, which the checks rely on.
 BACK_ENDS = ["CLARABEL", "OSQP", "SCS"]
-# In the scaled program, a point must meet the constraints to this accuracy, and multipliers must
-# leave no larger slope where nothing curves.
-_FEASIBLE, _STATIONARY = 2e-8, 1e-7
+# In the scaled program, a point must meet the constraints to this accuracy. Where nothing curves,
+# multipliers may leave a slope of this many times the tolerance that we asked for.
+_FEASIBLE, _STATIONARY = 2e-8, 100
 # The bound allows for a minimizer this many times farther out than the back end's point. A longer
 # reach makes it safer, and closes the gap later.
 _REACH = 10.0
@@ -179,7 +179,9 @@ class ConeProgram:
         doubt[self._theta] = error * self.units / self.scale
         residual += doubt
         far = residual * _REACH * (1 + abs(x))
-        is_tiny = residual <= _STATIONARY * (1 + abs(linear) + abs(z) @ self._sizes)
+        is_tiny = residual <= _STATIONARY * self.back_end.tolerance * (
+            1 + abs(linear) + abs(z) @ self._sizes
+        )
         is_tiny &= far <= _MOST_CHARGE * (1 + abs(lagrangian))
         with np.errstate(all="ignore"):
             prices = np.fmin(np.where(is_tiny, far, np.inf), residual**2 / (2 * self._ridge))

@@ -171,6 +171,7 @@ class BackEnd:
 
     name: str
     options: dict[str, Any]
+    tolerance: float
 
     @classmethod
     def check(cls, solver: Any, options: Any, names: Iterable[str], tolerance: float) -> Self:
@@ -180,7 +181,7 @@ class BackEnd:
         if not isinstance(options, Mapping | None):
             raise TypeError(f"solver_options must be a dict, got {type(options).__name__}")
         own = _OPTIONS.get(name, {}) | dict.fromkeys(_TOLERANCES.get(name, ()), tolerance)
-        return cls(name, {**own, **(options or {})})
+        return cls(name, {**own, **(options or {})}, tolerance)
 
     def run(
         self, problem: "cp.Problem", model: UserModel | None = None, *, is_repeated: bool = False

@@ -35,6 +35,10 @@ class Entrant:
     def name(self) -> str:
         return self.back_end if self.opponent == "pairs" else f"{self.back_end} {self.opponent}"
 
+    @property
+    def has_fixed_tolerance(self) -> bool:
+        return self.at(0.1).options == self.at(0.01).options
+
     def at(self, tolerance: float) -> BackEnd:
         return BackEnd.check(self.back_end, self.options, [self.back_end], tolerance)
 
@@ -91,7 +95,7 @@ def time_opponent(
             if tolerance <= tol:
                 raise RuntimeError(str(error) or type(error).__name__) from None
         else:
-            is_fixed = entrant.opponent == "pairs" and entrant.at(1.0) == entrant.at(tolerance)
+            is_fixed = entrant.opponent == "pairs" and entrant.has_fixed_tolerance
             if is_accurate(answer) or is_fixed or tolerance <= _TIGHTEST_SHARE * tol:
                 options, share = runs[-1][1] if runs else {}, sum(r[0] for r in runs) / sum(times)
                 outcome = "converged" if is_accurate(answer) else "stalled"
