@@ -27,8 +27,8 @@ _MOST_READ = 0.6
 # Only rows whose odds of a loss are this many times the target's are read: a certified rule would
 # stop before them anyway. A lower figure trains on more rows, and caps the coverage.
 _HOPELESS_ODDS = 8.0
-# A smaller random share says too little of where that rule would stop.
-_ROWS_TO_FORECAST = 20
+# A random share in which the target allows fewer errors says little of where that rule would stop.
+_ERRORS_TO_FORECAST = 2
 # A cap lies this far under the last score read, which another processor may round differently.
 _CAP_MARGIN = 1e-6
 # More training rows than this would only cost time.
@@ -159,18 +159,19 @@ def _learn(
         return fit_round(log_odds[rows], signals.take(rows), losses[rows], sizes)
 
     rounds, caps, has_ended = [fit()], [], bool(read.all())
+    step, risk = max(_LEAST_ROUND, round(_ROUND_SHARE * len(losses))), target.unit_risk
+    n_telling = n_first if n_first * risk >= _ERRORS_TO_FORECAST else 0
+    # Log-odds that no labels have checked may be overconfident, and hide bad rows under the floor.
+    is_unchecked = prior.knots is None and not n_telling
     while not has_ended:
         scores = _joined(rounds[-1:], prior)(log_odds, signals)[:, 0]
+        floor = _floor(risk, 1.0 if is_unchecked else _HOPELESS_ODDS, scores[:n_telling])
         waiting = np.sort(scores[~read & is_acceptable])
-        step = max(_LEAST_ROUND, round(_ROUND_SHARE * len(losses)))
-        # Until a row is read, the score may be overconfident, and so the floor is a lower one.
-        is_first = not read.any()
-        floor = _floor(target.unit_risk, 1.0 if is_first else _HOPELESS_ODDS, scores[:n_first])
-        caps.append(max(floor, waiting[-step] - _CAP_MARGIN if len(waiting) >= step else floor))
+        caps.append(max(floor, waiting[-step] - _CAP_MARGIN) if len(waiting) >= step else floor)
         reached = ~read & is_acceptable & (scores >= caps[-1])
         read = read | reached
         rounds.append(fit() if reached.any() else rounds[-1])
-        goes_on = caps[-1] > floor or (is_first and reached.any())
+        goes_on, is_unchecked = caps[-1] > floor or (is_unchecked and reached.any()), False
         has_ended = not goes_on or read.mean() >= _MOST_READ
     score = Score(prior, _joined(rounds, prior), np.array(caps))
     _reject_new_gaps(score, signals.codes[read])
@@ -197,7 +198,7 @@ def _reject_new_gaps(score: Score, training_codes: NDArray[Any]) -> None:
 def _floor(risk: float, odds_ratio: float, of_random_share: Floats) -> float:
     """Return the score under which a rule might accept rows, so that no cap may lie there."""
     floor = float(logit(np.clip(risk, 1e-12, 1 - 1e-12))) + math.log(odds_ratio)
-    if len(of_random_share) < _ROWS_TO_FORECAST:
+    if not len(of_random_share):
         return floor
     # The random share shows how far a rule could get, if the score's log-odds are right.
     scores = np.sort(of_random_share)
