@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from solver._base.arrays import Floats, Seed
 from solver._base.labels import Codes
@@ -36,12 +36,15 @@ _MOST_TRAINING_ROWS = 20_000
 _KNOTS = 33
 # The random share grows with the errors that the target allows among all rows, since a rule that
 # few rows certify needs every one of them. Each pair holds such numbers, and the shares at them.
-_SHARE = (10, 30), (0.0, 0.1)
+_SHARE = (20, 30, 120), (0.0, 0.03, 0.1)
 # A model of its own, such as stored neighbours, needs more rows than linear weights do.
 _LARGE_SHARE = (10, 30, 80), (0.0, 0.1, 0.3)
 # Beside the vote of examples, a few more rows add nothing.
 _SHARE_BESIDE_VOTE = (60, 100), (0.0, 0.3)
 _MOST_SHARED_ROWS = 10_000
+# If a share that allows so many errors shows that a rule would accept under this part of the
+# traffic, the doubt is weak and little can be lost. The share then grows to the third figure.
+_ERRORS_TO_JUDGE, _POOR_COVERAGE, _SHARE_IF_POOR = 0.5, 0.2, 0.15
 # A doubt on an unknown scale needs this share, and so many rows, to be ranked among.
 _SHARE_TO_RANK, _ROWS_TO_RANK = 0.02, 4
 _SHARE_WITHOUT_DOUBT = 0.3
@@ -105,7 +108,7 @@ def spend_labels(
     signals, losses, groups, by, copies : one entry for each row
         Of these rows, only the first `n_first` may have shaped the signals, and not their own.
     n_first : int
-        The size of the random share. No row may have entered its choice, only their number.
+        The size of the random share, which may still grow. No row may have entered its choice, only their number.
     has_log_odds : bool
         Whether the doubt is the log-odds of a loss. Any other is ranked among the random share.
     has_vote : bool
@@ -113,13 +116,12 @@ def spend_labels(
     """
     score, read = Score(), np.zeros(len(losses), dtype=bool)
     if (signals.numbers.size or signals.codes.size) and (has_log_odds or n_first):
-        read[: len(losses) if target.confidence is None else n_first] = True
         if target.confidence is None:
-            unit_losses = losses / (losses.max() or 1.0)
+            n_first, unit_losses = len(losses), losses / (losses.max() or 1.0)
         else:
             unit_losses = target.possible.to_unit(losses)
-        knots = None if has_log_odds else _knots(signals.doubt[read], unit_losses[read])
-        score, read = _learn(Prior(knots, has_vote), signals, unit_losses, read, target)
+        knots = None if has_log_odds else _knots(signals.doubt[:n_first], unit_losses[:n_first])
+        score, read, n_first = _learn(Prior(knots, has_vote), signals, unit_losses, n_first, target)
 
     uncertainty, rows = score(signals), slice(None)
     is_tested_apart = target.confidence is not None and score.rounds is not None
@@ -143,13 +145,14 @@ def spend_labels(
 
 
 def _learn(
-    prior: Prior, signals: Signals, losses: Floats, read: NDArray[np.bool_], target: Target
-) -> tuple[Score, NDArray[np.bool_]]:
-    """Read the rows that each round's score likes least, and fit again. Return all that were."""
+    prior: Prior, signals: Signals, losses: Floats, n_first: int, target: Target
+) -> tuple[Score, NDArray[np.bool_], int]:
+    """Read the rows that each round's score likes least, and fit again.
+
+    Also return which rows were read, and how many of them form the random share.
+    """
     log_odds, sizes = prior(signals), (signals.codes.max(axis=0, initial=-1) + 1).tolist()
-    is_acceptable, n_first = signals.doubt < np.inf, int(read.sum())
-    if isinstance(target.risk, dict):  # A cap must spare the rows that any segment could accept.
-        target = replace(target, risk=max(target.risk.values()))
+    is_acceptable, read = signals.doubt < np.inf, np.arange(len(losses)) < n_first
 
     def fit() -> Rounds:
         rows = np.flatnonzero(read & is_acceptable)
@@ -158,14 +161,25 @@ def _learn(
             rows = rows[order[:_MOST_TRAINING_ROWS]]
         return fit_round(log_odds[rows], signals.take(rows), losses[rows], sizes)
 
+    def scores_of(one_round: Rounds) -> Floats:
+        return _joined([one_round], prior)(log_odds, signals)[:, 0]
+
     rounds, caps, has_ended = [fit()], [], bool(read.all())
-    step, risk = max(_LEAST_ROUND, round(_ROUND_SHARE * len(losses))), target.unit_risk
-    n_telling = n_first if n_first * risk >= _ERRORS_TO_FORECAST else 0
+    risk = 0.0 if has_ended else _loosest_risk(target)
+    larger = min(round(_SHARE_IF_POOR * len(losses)), _MOST_SHARED_ROWS)
+    if n_first * risk >= _ERRORS_TO_JUDGE and n_first < larger:
+        shared = scores_of(rounds[0])[:n_first]
+        if np.mean(shared < _reach(shared, risk)) < _POOR_COVERAGE:
+            n_first, read[:larger] = larger, True
+            rounds = [fit()]
+    is_telling = n_first * risk >= _ERRORS_TO_FORECAST
     # Log-odds that no labels have checked may be overconfident, and hide bad rows under the floor.
-    is_unchecked = prior.knots is None and not n_telling
+    is_unchecked = prior.knots is None and not is_telling
+    step = max(_LEAST_ROUND, round(_ROUND_SHARE * len(losses)))
     while not has_ended:
-        scores = _joined(rounds[-1:], prior)(log_odds, signals)[:, 0]
-        floor = _floor(risk, 1.0 if is_unchecked else _HOPELESS_ODDS, scores[:n_telling])
+        scores = scores_of(rounds[-1])
+        floor = math.log(risk / (1 - risk) * (1.0 if is_unchecked else _HOPELESS_ODDS))
+        floor = max(floor, _reach(scores[:n_first], risk)) if is_telling else floor
         waiting = np.sort(scores[~read & is_acceptable])
         caps.append(max(floor, waiting[-step] - _CAP_MARGIN) if len(waiting) >= step else floor)
         reached = ~read & is_acceptable & (scores >= caps[-1])
@@ -175,7 +189,7 @@ def _learn(
         has_ended = not goes_on or read.mean() >= _MOST_READ
     score = Score(prior, _joined(rounds, prior), np.array(caps))
     _reject_new_gaps(score, signals.codes[read])
-    return score, read
+    return score, read, n_first
 
 
 def _joined(rounds: list[Rounds], prior: Prior) -> Rounds:
@@ -195,15 +209,17 @@ def _reject_new_gaps(score: Score, training_codes: NDArray[Any]) -> None:
             rounds.effects[column][-1, -2] = np.inf
 
 
-def _floor(risk: float, odds_ratio: float, of_random_share: Floats) -> float:
-    """Return the score under which a rule might accept rows, so that no cap may lie there."""
-    floor = float(logit(np.clip(risk, 1e-12, 1 - 1e-12))) + math.log(odds_ratio)
-    if not len(of_random_share):
-        return floor
-    # The random share shows how far a rule could get, if the score's log-odds are right.
+def _reach(of_random_share: Floats, risk: float) -> float:
+    """Return the score up to which a rule could accept, if the scores' log-odds are right."""
     scores = np.sort(of_random_share)
-    is_too_risky = np.cumsum(expit(scores) - risk) > 0
-    return max(floor, float(scores[is_too_risky].min(initial=np.inf)))
+    return float(scores[np.cumsum(expit(scores) - risk) > 0].min(initial=np.inf))
+
+
+def _loosest_risk(target: Target) -> float:
+    """A cap holds in all segments, so it must spare the rows that any of them could accept."""
+    if isinstance(target.risk, dict):
+        target = replace(target, risk=max(target.risk.values()))
+    return min(max(target.unit_risk, 1e-12), 1 - 1e-12)
 
 
 def _knots(doubt: Floats, losses: Floats) -> Floats:

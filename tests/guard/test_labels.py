@@ -160,6 +160,13 @@ def test_a_useless_certainty_does_not_hide_a_telling_category(seed):
     assert coverage(inputs, losses, inputs) > 0.75
 
 
+def test_a_weak_doubt_does_not_hide_strong_features():
+    rng = np.random.default_rng(0)
+    inputs = {"logits": rng.uniform(1, 2, 1000), "features": rng.normal(size=(1000, 5))}
+    losses = rng.logistic(size=1000) < 3 * inputs["features"][:, 0] - 3
+    assert coverage(inputs, losses, inputs) > 0.5
+
+
 def test_useless_features_cost_almost_nothing():
     costs, rng = [], np.random.default_rng(0)
     for _ in range(8):
