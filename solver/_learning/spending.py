@@ -179,7 +179,12 @@ def _learn(
     while not has_ended:
         scores = scores_of(rounds[-1])
         floor = math.log(risk / (1 - risk) * (1.0 if is_unchecked else _HOPELESS_ODDS))
-        floor = max(floor, _reach(scores[:n_first], risk)) if is_telling else floor
+        if n_first * risk >= _ERRORS_TO_JUDGE:
+            shared = scores[:n_first]
+            reach = _reach(shared, risk)
+            if (shared >= reach).any():
+                floor = min(floor, float(np.median(shared[shared >= reach])) + _CAP_MARGIN)
+            floor = max(floor, reach - _CAP_MARGIN) if is_telling else floor
         waiting = np.sort(scores[~read & is_acceptable])
         caps.append(max(floor, waiting[-step] - _CAP_MARGIN) if len(waiting) >= step else floor)
         reached = ~read & is_acceptable & (scores >= caps[-1])
