@@ -30,7 +30,10 @@ def upgrade(state: State) -> State:
     if probe is not None:
         watch = ModelWatch(state["estimator_"], state["_task"])
         watch._probe = probe.X, probe.predictions, probe.baseline
-    if seen is not None:  # The sketches keep neither the hashes nor the groups' mean labels.
+    total = state.pop("_learned_from")
+    if seen is None:
+        state["_has_learned"], seen = total is not None, Seen(total, None, None)
+    else:  # The sketches keep neither the hashes nor the groups' mean labels.
         hashes, groups = seen.counts.hashes, seen.groups and SeenRows.of(seen.groups.hashes)
         each_row = np.repeat(hashes, seen.counts.values)
         rows = SeenRows.of(each_row >> np.uint64(12))

@@ -26,6 +26,8 @@ from solver.estimators._tasks import Task
 _NARROW = 64
 # More categories or words cost time in every tree. More flags than the last are kept sparse.
 _MAX_CATEGORIES, _MAX_WORDS, _MAX_DENSE_FLAGS = 32, 2000, 256
+# Wider rows are mostly embeddings or pixels.
+_WIDEST_TABLE = 100
 # Products of two such numbers still fit float32.
 _LARGEST = 1e6
 # The rows in which a column is changed, to see whether the model reads it. Most show it at once.
@@ -208,6 +210,12 @@ def columns_for_score(model: Any, task: Task, X: Any, extra: Codes | None) -> Co
             found = [_are_read(response, X, source, unread[block], n_rows) for block in blocks]
             unread = unread[~np.concatenate(found)]
     return np.setdiff1d(np.flatnonzero(in_use), unread)
+
+
+def is_tabular(model: Any, X: Any) -> bool:
+    """Whether a library's model reads a table of few columns, and not text or embeddings."""
+    is_narrow = 1 < _count_columns(X) <= _WIDEST_TABLE and width(X) <= _WIDEST_TABLE
+    return is_narrow and _is_from_library(pipeline_steps(model)[-1])
 
 
 def _count_columns(X: Any) -> int:

@@ -40,18 +40,21 @@ from solver.estimators._choosing import (
     shortage_of_errors,
     warn_of_fallback,
 )
-from solver.estimators._encoding import Encoder, columns_for_score, learn_encoder
+from solver.estimators._encoding import Encoder, columns_for_score, is_tabular, learn_encoder
 from solver.estimators._forest import LossEstimates
 from solver.estimators._rows import Options, Outputs, Rows, Split, folds, map_blocks, take_rows
-from solver.estimators._seen import refuse_training_rows, request_keys, row_hashes
+from solver.estimators._seen import Hashes, refuse_training_rows, request_keys, row_hashes
 from solver.estimators._tasks import PROBABILITIES_FOR_LABELS, Classification, Task
 from solver.selective import Rule, aurc
 from solver.selective._target import Target, find_copies, shuffled, snap_to_threshold
 
 # The rule's share of the rows. A model that is not frozen needs most of them for itself.
 _SHARE_IF_FROZEN, _SHARE_OTHERWISE = 1 / 2, 1 / 3
+# On tables, trees mostly win back far more than their rows cost. So there the rule keeps only this
+# share, once the rows allow so many errors. On text and embeddings they seldom do.
+_SHARE_BESIDE_TREES, _MIN_ERRORS_ALLOWED = 0.6, 8
 # Trees that have seen fewer errors get no weight anyway.
-_MIN_ERRORS_FOR_TREES = 3
+_MIN_ERRORS_SEEN = 3
 # More folds would bring a validation's clones closer to the real ones, at one more fit each.
 _INNER_FOLDS = 3
 _ENSEMBLES = (StackingClassifier, StackingRegressor, VotingClassifier, VotingRegressor)
@@ -72,9 +75,9 @@ def observe(model: Any, rows: Rows, task: Task, judge: Task | None = None) -> Ro
 
 
 def set_rule(
-    target: Target | None, score: FittedScore, rows: Rows, seed: Any, trained: Codes | None = None
+    target: Target | None, score: FittedScore, rows: Rows, seed: Any, trained: Hashes | None = None
 ) -> Rule:
-    """Return the rule for these observed rows. `trained` are those whose labels were used up."""
+    """Return the rule for these observed rows. `trained` holds the keys of rows that trained."""
     if target is None:
         return Rule(math.inf, 1.0)
     uncertainty = score(rows.X, rows.outputs)
@@ -88,7 +91,7 @@ def set_rule(
     return target.rule(snap_to_threshold(uncertainty, threshold), rows.losses, **options)  # type: ignore[no-any-return]
 
 
-def _copies(rows: Rows, trained: Codes | None) -> Codes | None:
+def _copies(rows: Rows, trained: Hashes | None) -> Codes | None:
     """Return a code that retries of one request share, which is -1 if one of them has trained."""
     if rows.keys is None or (codes := find_copies([rows.keys], rows.losses)) is None:
         return None
@@ -99,8 +102,8 @@ class Fit(NamedTuple):
     model: Any
     score: FittedScore
     rule: Rule
-    #: Rows that the model has not seen, with its answers, if there is a target.
-    observed: Rows | None
+    #: If there is a target, rows that the model has not seen, with its answers.
+    observed: Rows
 
 
 @dataclass(frozen=True)
@@ -156,15 +159,18 @@ class Fitter:
         rng, baseline = self.options.rng, rows.outputs.baseline
         drawn = draw_rows([row_hashes(rows.X)], rows.losses, rows.groups, rng)
         n_first = count_first_rows(len(drawn), target, has_log_odds=True, large=True)
-        if self.calibration_share is not None:
-            n_first = _count_training(len(drawn), self.calibration_share)
+        share = self.calibration_share
+        if is_tabular(model, rows.X) and len(drawn) * target.unit_risk >= _MIN_ERRORS_ALLOWED:
+            share = share or _SHARE_BESIDE_TREES
+        if share is not None:
+            n_first = min(_count_training(len(drawn), share), MAX_ROWS_FOR_AUTO)
         if n_first == 0:
             return (score := baseline_score(rows)), set_rule(target, score, rows, rng)
         units = np.arange(len(rows)) if rows.groups is None else rows.groups
         others = np.setdiff1d(np.flatnonzero(np.isin(units, units[drawn[:n_first]])), drawn)
-        first = rows.take(np.append(drawn[:n_first], others[: max(MAX_ROWS_FOR_AUTO - n_first, 0)]))
+        first = rows.take(np.append(drawn[:n_first], others[: MAX_ROWS_FOR_AUTO - n_first]))
         rest = rows.take(drawn[n_first:])
-        if shortage := shortage_of_errors(first, "auto", _MIN_ERRORS_FOR_TREES):
+        if shortage := shortage_of_errors(first, "auto", _MIN_ERRORS_SEEN):
             warn_of_fallback(shortage)
             return (score := baseline_score(rest)), set_rule(target, score, rest, rng)
 
@@ -215,8 +221,10 @@ class Fitter:
             if target is not None:
                 target.check(crossed.losses)
             score = self._learn(model, crossed, trainer.validation_splits(training), training)
-        rule = set_rule(target, score, held_out or rows, self.options.rng, training.keys)
-        return Fit(model, score, rule, held_out)
+        rows = held_out or rows
+        return Fit(
+            model, score, set_rule(target, score, rows, self.options.rng, training.keys), rows
+        )
 
     def _hold_out(
         self, rows: Rows, share: float, outcomes: Floats, classes: Codes | None = None

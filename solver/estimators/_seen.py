@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, TypeAlias
 
+import joblib
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -170,7 +171,8 @@ class Seen:
 
     #: The sum of all rows' hashes. It knows the same rows again even if each is a common one.
     total: int
-    rows: SeenRows
+    #: None for an estimator of 0.1.0, whose `total` is joblib's hash of X and y.
+    rows: SeenRows | None
     groups: SeenRows | None
     is_one_column: bool = False
     #: Whether `rows` is a sketch of their hashes, which is all that 0.2.0 kept.
@@ -193,12 +195,13 @@ class Seen:
     def refuse(self, rows: Rows, groups: Any) -> None:
         """Refuse rows or groups that are among these more often than chance explains."""
         hashes, (ids, means) = labelled_hashes(rows), _ids_and_means(rows, groups)
-        new = (
-            hashes >> np.uint64(12)
-            if self.is_of_hashes
-            else _for_sketch(rows.X, self.is_one_column)
-        )
-        if share := 1.0 if int(hashes.sum()) == self.total else self.rows.share_of(new):
+        if self.rows is None:
+            share = float(int(joblib.hash((rows.X, rows.y), coerce_mmap=True), 16) == self.total)
+        elif self.is_of_hashes:
+            share = self.rows.share_of(hashes >> np.uint64(12))  # A float holds no more bits.
+        else:
+            share = self.rows.share_of(_for_sketch(rows.X, self.is_one_column))
+        if share := share or float(int(hashes.sum()) == self.total):
             raise ValueError(
                 f"About {share:.0%} of X are rows that fit has seen, and a guarantee from them "
                 "would be false. Calibrate on other rows."

@@ -2,13 +2,11 @@
 
 import contextlib
 import copy
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
-import joblib
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin
@@ -104,24 +102,18 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         X = as_rows(X, self.estimator)
         task, labels = self._new_task(y, count_rows(X))
         rows, cv = Rows.of(X, labels, groups, weights), checked_cv(self.cv, len(labels))
-        target, extra = (
-            self._checked_target(task, rows),
-            checked_extra_columns(self.extra_columns, X),
-        )
+        target = self._checked_target(task, rows)
+        extra = checked_extra_columns(self.extra_columns, X)
         fitter = Fitter(self.estimator, task, target, options, cv, share, extra)
         model, score, rule, observed = fitter.fit(rows)
-        watch = (
-            None if self.risk is None or observed is None else ModelWatch.of(model, task, observed)
-        )
+        watch = None if self.risk is None else ModelWatch.of(model, task, observed)
         seen = Seen.of(rows, groups)
         # Nothing is stored before here, so a fit that fails leaves the last one intact.
         check_columns(self, X, reset=True)
         self.estimator_, self._task, self._score, self._seen = model, task, score, seen
         self.rule_, self._asked, self._watch = rule, self._current_target(), watch
-        self._has_learned, self._tie_seed = (
-            not fitter.learns_nothing,
-            int(options.rng.integers(2**63)),
-        )
+        self._has_learned = not fitter.learns_nothing
+        self._tie_seed = int(options.rng.integers(2**63))
         vars(self).pop("_decides_as_0_2", None)
         score.report_to(self)
         return self
@@ -276,25 +268,19 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
 
     def _current_target(self) -> dict[str, Any]:
         """Return the parameters that shape the rule. A matrix is copied, as it may be edited."""
-        asked = {
-            name: getattr(self, name) for name in (*_TARGETS, "confidence", "max_loss", "loss")
-        }
-        if self.risk is None:
-            asked |= {"confidence": None, "max_loss": None} | (
-                {"loss": None} if self.cost is None else {}
-            )
-        return asked if callable(self.loss) else asked | {"loss": copy.deepcopy(asked["loss"])}
+        asked = dict.fromkeys(("risk", "confidence", "max_loss", "coverage", "cost", "loss"))
+        for name in _TARGETS + (() if self.risk is None else ("confidence", "max_loss")):
+            asked[name] = getattr(self, name)
+        if self.risk is not None or self.cost is not None:
+            asked["loss"] = self.loss if callable(self.loss) else copy.deepcopy(self.loss)
+        return asked
 
     def _refuse_stale_rule(self) -> None:
         then, now = self._asked, self._current_target()
-        changed = [n for n in now if now[n] is not then[n] and not np.array_equal(now[n], then[n])]
         if None not in (then["risk"], now["risk"]):  # A rule still meets a looser target.
-            is_looser = (
-                now["risk"] >= then["risk"],
-                (now["confidence"] or 0) <= (then["confidence"] or 0),
-            )
-            harmless = list(itertools.compress(("risk", "confidence"), is_looser))
-            changed = [name for name in changed if name not in harmless]
+            now["risk"] = min(now["risk"], then["risk"])
+            now["confidence"] = max(now["confidence"] or 0, then["confidence"] or 0) or None
+        changed = [n for n in now if now[n] is not then[n] and not np.array_equal(now[n], then[n])]
         if changed:
             raise ValueError(
                 f"The rule was set before {' and '.join(changed)} changed, so it does not meet "
@@ -311,20 +297,14 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         return self._watch is not None and self._watch.has_changed(self.estimator_)
 
     def _refuse_seen(self, rows: Rows, groups: Any) -> None:
-        if self._seen is not None and self._seen.groups is not None and groups is None:
+        if self._seen.groups is not None and groups is None:
             raise ValueError(
                 "fit had groups, so a guarantee needs those of these rows too. If each row stands "
                 "alone, give it a new label of its own."
             )
         # A frozen model that has changed may have been refitted on just the rows that fit had.
-        if self._seen is not None and (self._has_learned or self._has_model_changed()):
+        if self._has_learned or self._has_model_changed():
             self._seen.refuse(rows, groups)
-        elif self._seen is None and self._learned_from == int(
-            joblib.hash((rows.X, rows.y), coerce_mmap=True), 16
-        ):
-            raise ValueError(
-                "X and y are rows that fit has seen. Calibrate on other rows."
-            )  # 0.1.0
 
     def _check_estimator(self) -> None:
         # A stack shows its predict only once it is fitted, but its class has it.

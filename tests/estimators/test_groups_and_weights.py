@@ -55,7 +55,7 @@ def test_calibrate_counts_groups():
 def test_no_clone_is_asked_about_a_group_that_it_has_seen(cv, monkeypatch):
     X, y, groups = near_copies(60)
     monkeypatch.setattr(Spy, "log", [])
-    model = SelectiveClassifier(Spy(), coverage=0.5, cv=cv, extra_columns='all', **QUICK)
+    model = SelectiveClassifier(Spy(), coverage=0.5, cv=cv, extra_columns="all", **QUICK)
     model.fit(np.c_[X, groups], y, groups=groups)
     assert len(Spy.log) > 4
     assert all(not seen & asked for seen, asked in Spy.log)

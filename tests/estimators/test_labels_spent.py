@@ -88,11 +88,11 @@ def test_a_label_that_the_certified_default_accepts_has_not_shaped_its_score():
     model = SelectiveClassifier(frozen_logistic(), risk=0.1, random_state=0).fit(X, y)
     scores, n_tested = model.uncertainty(X), model.rule_.certificate.n_rows
     assert model.score_model_ == "auto"
-    assert 300 < n_tested <= 700
+    assert 300 < n_tested <= 600
     counts, shaped = [], []
     for row in np.argsort(scores)[:100:10]:
         model.fit(X, y ^ (np.arange(1000) == row))
         shaped.append((model.uncertainty(X) != scores).any())
         counts.append(model.rule_.certificate.n_rows)
-    assert 0 < sum(shaped) < 7  # The random share is 30 %.
+    assert 0 < sum(shaped) < 8  # The random share is 40 %.
     assert set(np.array(counts)[~np.array(shaped)]) == {n_tested}

@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import VotingClassifier
 from sklearn.frozen import FrozenEstimator
@@ -114,10 +115,9 @@ def test_a_pickle_does_not_say_which_groups_had_which_labels():
     X, _ = echo_rows(np.full(2000, 0.1), [])
     X, rng = np.c_[X, np.arange(2000)], np.random.default_rng(0)
     model = SelectiveClassifier(FrozenEstimator(Echo()), score_model="baseline", risk=0.2)
+    model.set_params(random_state=0)
     first, second = (
-        pickle.dumps(
-            model.set_params(random_state=0).fit(X, rng.permutation(2000) < 200, groups=X[:, 2])
-        )
+        pickle.dumps(clone(model).fit(X, rng.permutation(2000) < 200, groups=X[:, 2]))
         for _ in range(2)
     )
     # All that differs is one sum over all rows, of 8 bytes.
