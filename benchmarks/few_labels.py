@@ -6,30 +6,61 @@ Every contestant gets the same draws of labelled rows, and is tested on the rows
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 from sklearn.frozen import FrozenEstimator
 
 from benchmarks import Row, Run
 from benchmarks.auto_score import CLASSIFIERS
 from benchmarks.datasets import load, log_path
+from benchmarks.guard.logs import LOGS
 from solver.estimators import FallbackWarning, SelectiveClassifier, UncertaintyRanker
 from solver.selective import UnmetTargetWarning, aurc
 
-# Each risk is well below the logistic model's error rate on that set.
+# Each risk is well below the model's error rate on that set.
 RISKS = {"letter": 0.05, "ijcnn1": 0.01, "pendigits": 0.01, "covtype": 0.1}
+RISKS |= {"banking77": 0.02, "cifar10": 0.02, "imdb": 0.02}
 _MODEL_ROWS = 2000
 _MAX_ROWS = 20_000
 _DRAWS = 5
 
 
-def certified_coverage(X: NDArray, y: NDArray, risk: float, n_labels: int, n_draws: int) -> NDArray:
-    """Return the coverage of the baseline and of "auto", around a logistic model, in each draw."""
+class Replay:
+    """A model whose input is its logged probabilities."""
+
+    def __init__(self, n_classes: int) -> None:
+        self.classes_ = np.arange(n_classes)
+
+    def predict_proba(self, X: NDArray) -> NDArray:
+        return X
+
+    def predict(self, X: NDArray) -> NDArray:
+        return X.argmax(axis=1)
+
+
+def model_and_rows(name: str, run: Run) -> tuple[Any, NDArray, NDArray]:
+    """Return a strong model that replays its log, or a logistic model, and rows it has not seen."""
+    if name in LOGS:
+        log = LOGS[name](run.data)
+        X = log.inputs.get("probabilities")
+        X = softmax(log.inputs["logits"].astype(float), axis=1) if X is None else X.astype(float)
+        return Replay(X.shape[1]), X, log.truth["labels"]
+    X, y = load(name, run.data)
     own, rest = np.split(np.random.default_rng(0).permutation(len(y))[:_MAX_ROWS], [_MODEL_ROWS])
-    model = FrozenEstimator(CLASSIFIERS["logistic"](0).fit(X[own], y[own]))
-    X, y = X[rest], y[rest]
-    selective, coverages = SelectiveClassifier(model, risk=risk, confidence=0.95), []
+    return CLASSIFIERS["logistic"](0).fit(X[own], y[own]), X[rest], y[rest]
+
+
+def certified_coverage(
+    model: Any, X: NDArray, y: NDArray, risk: float, n_labels: int, n_draws: int
+) -> NDArray:
+    """Return the coverage of the baseline and of "auto" in each draw."""
+    selective, coverages = (
+        SelectiveClassifier(FrozenEstimator(model), risk=risk, confidence=0.95),
+        [],
+    )
     for seed, labelled, test in _draws(len(y), n_labels, n_draws):
         for score_model in ("baseline", "auto"):
             selective.set_params(score_model=score_model, random_state=seed)
@@ -54,10 +85,10 @@ def ranker_areas(log: NDArray, n_labels: int, n_draws: int) -> NDArray:
 def coverage_table(run: Run) -> Iterator[Row]:
     """Coverage in percent."""
     for name in ["covtype"] if run.quick else RISKS:
-        X, y = load(name, run.data)
+        problem = model_and_rows(name, run)
         for n in [1000] if run.quick else [1000, 4000]:
             with _quietly():
-                found = certified_coverage(X, y, RISKS[name], n, 1 if run.quick else _DRAWS)
+                found = certified_coverage(*problem, RISKS[name], n, 1 if run.quick else _DRAWS)
             baseline, auto = 100 * found.T
             case = {"data": name, "risk": RISKS[name], "labels": n, "baseline": baseline.mean()}
             yield case | _mean("gain", auto - baseline)
