@@ -80,15 +80,14 @@ def substitute(factors: Floats, starts: NDArray[Any], first: int, stop: int, out
     Block b begins at `starts[0, b]` in `out`, and its square at `starts[1, b]` in `factors`.
     """
     for block in range(first, stop):
-        begin, square = starts[0, block], starts[1, block]
-        size, x = starts[0, block + 1] - begin, np.uint64(begin)
-        for i in range(size):
-            row, k, total = np.uint64(square + i * size), np.uint64(i), 0.0
-            for j in range(k):
-                total += factors[row + j] * out[x + j]
-            out[x + k] = (out[x + k] - total) / factors[row + k]
-        for i in range(size - 1, -1, -1):
-            row, k = np.uint64(square + i * size), np.uint64(i)
-            out[x + k] = known = out[x + k] / factors[row + k]
-            for j in range(k):
-                out[x + j] -= known * factors[row + j]
+        x, factor = out[starts[0, block] : starts[0, block + 1]], factors[starts[1, block] :]
+        for i in range(len(x)):
+            row, total = factor[i * len(x) :], 0.0
+            for j in range(i):
+                total += row[j] * x[j]
+            x[i] = (x[i] - total) / row[i]
+        for i in range(len(x) - 1, -1, -1):
+            row = factor[i * len(x) :]
+            x[i] = known = x[i] / row[i]
+            for j in range(i):
+                x[j] -= known * row[j]

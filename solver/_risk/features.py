@@ -1,9 +1,9 @@
 """The score's linear map and its transpose, behind one interface for every kind of storage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,20 +117,19 @@ def rmatvec_by_columns(
 
 
 @kernel(reorder_sums=True)
-def add_moments(
-    X: Array, start: int, centre: Floats, weights: Floats, by_rows: bool, moments: Floats
-) -> None:
-    """See `Features.moments`. The order of the loops follows that of the memory."""
-    sums, squares, largest = moments[0], moments[1], moments[2]
-    if by_rows:
-        for i in range(len(weights)):
-            row, weight = np.uint64(start + i), weights[i]
-            for j in range(X.shape[1] if weight else 0):
-                value = X[row, j] - centre[j]
-                sums[j] += weight * value
-                squares[j] += weight * value * value
-                largest[j] = abs(value) if abs(value) > largest[j] else largest[j]
-        return
+def moments_by_rows(X: Array, start: int, centre: Floats, weights: Floats, moments: Floats) -> None:
+    """See `Features.moments`."""
+    for i in range(len(weights)):
+        row, weight = np.uint64(start + i), weights[i]
+        for j in range(X.shape[1] if weight else 0):
+            value, most = X[row, j] - centre[j], moments[2, j]
+            moments[0, j] += weight * value
+            moments[1, j] += weight * value * value
+            moments[2, j] = abs(value) if abs(value) > most else most
+
+
+@kernel(reorder_sums=True)
+def moments_by_columns(X: Array, start: int, centre: Floats, weights: Floats, moments: Floats) -> None:
     for j in range(X.shape[1]):
         total = square = most = 0.0
         for i in range(len(weights)):
@@ -138,7 +137,7 @@ def add_moments(
             total += weights[i] * value
             square += weights[i] * value * value
             most = abs(value) if abs(value) > most else most
-        sums[j], squares[j], largest[j] = total, square, most
+        moments[0, j], moments[1, j], moments[2, j] = total, square, most
 
 
 # Products with a CSR matrix, with the same conventions.
@@ -190,7 +189,7 @@ def sparse_rmatvec(
 
 
 @kernel()
-def add_sparse_moments(
+def sparse_moments(
     data: Array, columns: Array, bounds: Array, centre: Floats, weights: Floats, moments: Floats
 ) -> None:
     for i in range(len(weights)):
@@ -305,23 +304,32 @@ def joint_moments(pieces: Sequence[Floats]) -> Floats:
     return moments
 
 
+class _Kernels(NamedTuple):
+    matvec: Callable[..., None]
+    rmatvec: Callable[..., None]
+    moments: Callable[..., None]
+
+
+_BY_ROWS = _Kernels(matvec_by_rows, rmatvec_by_rows, moments_by_rows)
+_BY_COLUMNS = _Kernels(matvec_by_columns, rmatvec_by_columns, moments_by_columns)
+_SPARSE = _Kernels(sparse_matvec, sparse_rmatvec, sparse_moments)
+
+
 class _Stored(Features):
     is_in_memory = True
+    _kernels: _Kernels
     _matrix: Matrix
 
     @abstractmethod
     def _runs(self, start: int, stop: int) -> Iterator[tuple[slice, tuple[Any, ...]]]:
         """Cover the rows with runs, each with the storage arguments of its kernel call."""
 
-    _matvec_kernel: Any
-    _rmatvec_kernel: Any
-
     def matvec(self, theta: Floats, out: Floats, threads: Threads) -> None:
         weights = read_only(self.layout.total_blocks(theta))
 
         def task(start: int, stop: int) -> None:
             for rows, storage in self._runs(start, stop):
-                self._matvec_kernel(*storage, self._labels_of(rows), weights, out[rows])
+                self._kernels.matvec(*storage, self._labels_of(rows), weights, out[rows])
 
         threads.split(task, self.n_rows, self.n_entries)
 
@@ -329,7 +337,7 @@ class _Stored(Features):
         def task(start: int, stop: int) -> Floats:
             sums = np.zeros(self.layout.block_shape)
             for rows, storage in self._runs(start, stop):
-                self._rmatvec_kernel(*storage, self._labels_of(rows), slope[rows], sums)
+                self._kernels.rmatvec(*storage, self._labels_of(rows), slope[rows], sums)
             return sums
 
         total, *others = threads.split(task, self.n_rows, self.n_entries)
@@ -343,11 +351,7 @@ class _Stored(Features):
         def task(start: int, stop: int) -> Floats:
             moments = np.zeros((3, self.width))
             for rows, (*storage, _) in self._runs(start, stop):
-                if self.is_sparse:
-                    add_sparse_moments(*storage, self.typical_values, each[rows], moments)
-                else:
-                    by_rows = storage[0].flags.c_contiguous
-                    add_moments(*storage, self.typical_values, each[rows], by_rows, moments)
+                self._kernels.moments(*storage, self.typical_values, each[rows], moments)
             return moments
 
         return joint_moments(threads.split(task, self.n_rows, self.n_entries))
@@ -376,12 +380,7 @@ class DenseFeatures(_Stored):
         is_compilable = dtype.isnative and flags.aligned and dtype.char not in "eg"
         self._in_place = is_compilable and (flags.c_contiguous or flags.f_contiguous)
         self.is_packed = self._in_place and flags.c_contiguous
-        if self._in_place and not self.is_packed:
-            self._matvec_kernel = matvec_by_columns
-            self._rmatvec_kernel = rmatvec_by_columns
-        else:
-            self._matvec_kernel = matvec_by_rows
-            self._rmatvec_kernel = rmatvec_by_rows
+        self._kernels = _BY_COLUMNS if self._in_place and not self.is_packed else _BY_ROWS
 
     def take(self, rows: Codes) -> Matrix:
         # np.take is faster, but would first copy an array of any other layout whole.
@@ -409,8 +408,7 @@ class SparseFeatures(_Stored):
             for array in (matrix.data, matrix.indices, matrix.indptr)
         ]
         self.n_entries = _SPARSE_WORK * matrix.nnz + self.n_rows
-        self._matvec_kernel = sparse_matvec
-        self._rmatvec_kernel = sparse_rmatvec
+        self._kernels = _SPARSE
 
     def _medians(self, rows: Codes) -> Floats:
         """Only of columns that every row stores once; shifting others would fill them in."""
