@@ -78,16 +78,24 @@ def substitute(factors: Floats, starts: NDArray[Any], first: int, stop: int, out
     """Solve `L L' x = out` in place, for the blocks `first:stop` of a block-diagonal factor L.
 
     Block b begins at `starts[0, b]` in `out`, and its square at `starts[1, b]` in `factors`.
+    Rows go two at a time, which halves the waits for one another's results.
     """
     for block in range(first, stop):
         x, factor = out[starts[0, block] : starts[0, block + 1]], factors[starts[1, block] :]
-        for i in range(len(x)):
-            row, total = factor[i * len(x) :], 0.0
+        size, odd = len(x), len(x) % 2
+        if odd:
+            x[0] /= factor[0]
+        for i in range(odd, size, 2):
+            row, next_row, a, b = factor[i * size :], factor[(i + 1) * size :], x[i], x[i + 1]
             for j in range(i):
-                total += row[j] * x[j]
-            x[i] = (x[i] - total) / row[i]
-        for i in range(len(x) - 1, -1, -1):
-            row = factor[i * len(x) :]
-            x[i] = known = x[i] / row[i]
+                a, b = a - row[j] * x[j], b - next_row[j] * x[j]
+            x[i] = a = a * (1 / row[i])
+            x[i + 1] = (b - next_row[i] * a) * (1 / next_row[i + 1])
+        for i in range(size - 2, odd - 1, -2):
+            row, next_row = factor[i * size :], factor[(i + 1) * size :]
+            x[i + 1] = b = x[i + 1] * (1 / next_row[i + 1])
+            x[i] = a = (x[i] - next_row[i] * b) * (1 / row[i])
             for j in range(i):
-                x[j] -= known * row[j]
+                x[j] -= a * row[j] + b * next_row[j]
+        if odd:
+            x[0] /= factor[0]

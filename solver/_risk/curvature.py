@@ -110,7 +110,7 @@ class FullCovariance(Covariance):
 
     def finish(self) -> None:
         products = self._matrices
-        self._matrices = np.einsum("ki,kj->kij", self._sums, -self.means)
+        self._matrices = self._sums[:, :, None] * -self.means[:, None]
         self._matrices += products
         _diagonals(self._matrices)[:] += _RIDGE * _diagonals(products).astype(np.float64)
 
@@ -483,10 +483,11 @@ class SampledCurvature:
         scale = float(weights.sum())
         weights /= scale
         n_labels = layout.block_shape[0]
-        labels = features.labels[sampled] if layout.has_labels else np.zeros(len(sampled), np.uint8)
-        totals = np.bincount(labels, weights, n_labels).astype(np.float64)
+        labels, totals = np.zeros(len(sampled), np.uint8), np.ones(1)
         if n_labels > 1:
-            order = np.argsort(labels.astype(np.min_scalar_type(n_labels)), kind="stable")
+            labels = features.labels[sampled].astype(np.min_scalar_type(n_labels))
+            totals = np.bincount(labels, weights, n_labels).astype(np.float64)
+            order = labels.argsort(kind="stable")
             sampled, weights, labels = sampled[order], weights[order], labels[order]
         roots = np.sqrt(weights).astype(np.float32)
         covariance = self._new_covariance(totals)

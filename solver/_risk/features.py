@@ -408,7 +408,7 @@ class SparseFeatures(_Stored):
             for array in (matrix.data, matrix.indices, matrix.indptr)
         ]
         self.n_entries = _SPARSE_WORK * matrix.nnz + self.n_rows
-        self._kernels = _SPARSE
+        self._kernels, self._centres = _SPARSE, (self.centre, self.centre[:0])
 
     def _medians(self, rows: Codes) -> Floats:
         """Only of columns that every row stores once; shifting others would fill them in."""
@@ -440,5 +440,7 @@ class SparseFeatures(_Stored):
 
     def _runs(self, start: int, stop: int) -> Iterator[tuple[slice, tuple[Any, ...]]]:
         data, columns, bounds = self._arrays
-        centre = self.centre if self.centre.any() else self.centre[:0]
+        if self._centres[0] is not self.centre:  # The test is as slow as a short product.
+            self._centres = self.centre, self.centre if self.centre.any() else self.centre[:0]
+        centre = self._centres[1]
         yield slice(start, stop), (data, columns, bounds[start : stop + 1], centre)

@@ -53,6 +53,8 @@ class DenseRegression:
         self._wide_rows = order[~is_in_tall]
         self._tall_rows: Codes | slice = slice(None)
         self._tall = features
+        firsts = layout.is_shared * layout.width + width * np.flatnonzero(self._is_tall)
+        self._tall_weights = (firsts[:, None] + np.arange(width)).ravel()  # Their places in theta.
         if is_in_tall.any() and not (is_in_tall.sum() == features.n_rows and features.is_packed):
             self._tall_rows = order[is_in_tall]
             self._tall = features.subset(self._tall_rows)
@@ -126,14 +128,13 @@ class DenseRegression:
         return self._fitted
 
     def weights(self) -> Floats:
+        weights = self._weights
         if self._n_wide:
             self.work += self._features.n_entries
             weights = self._features.rmatvec(self._multipliers, self._threads) / self._penalty
-        else:
-            weights = np.zeros(self._layout.dimension)
-        # A tall block's multipliers nearly cancel, so its weights come from its own system.
-        shared, own = self._layout.split(weights)
-        shared[:], own[self._is_tall] = self._border_weights[1:], self._tall_weights
+            # A tall block's multipliers nearly cancel, so its weights come from its own system.
+            weights[self._tall_weights] = self._weights[self._tall_weights]
+        weights[: len(self._border) - 1] = self._border_weights[1:]
         return weights
 
     def squared_norm(self) -> float:
@@ -157,27 +158,26 @@ class DenseRegression:
         """Fit without the border, and return the multipliers: each row's error over its slack."""
         self.work += self._fit_work
         n_wide_rows, has_tall = len(self._wide_rows), self._n_wide < len(self._blocks)
-        unknowns = targets[self._wide_rows]
+        unknowns = np.empty(len(self._diagonals))
+        unknowns[:n_wide_rows] = targets[self._wide_rows]
         if has_tall:
-            unknowns = np.append(unknowns, self._tall_sums(self._importance * targets))
+            unknowns[n_wide_rows:] = self._tall_sums(self._importance * targets)
         self._share(
             lambda first, stop: substitute(self._factors, self._starts, first, stop, unknowns),
             self._starts[1],
         )
         multipliers = np.zeros(len(targets))
         multipliers[self._wide_rows] = unknowns[:n_wide_rows]
-        self._tall_weights = unknowns[n_wide_rows:].reshape(-1, self._layout.block_shape[1])
+        self._weights = weights = np.zeros(self._layout.dimension if has_tall else 0)
         if has_tall:
-            weights, rows = np.zeros(self._layout.dimension), self._tall_rows
-            self._layout.split(weights)[1][self._is_tall] = self._tall_weights
+            weights[self._tall_weights], rows = unknowns[n_wide_rows:], self._tall_rows
             scores = np.empty(self._tall.n_rows)
             self._tall.matvec(weights, scores, self._threads)
             multipliers[rows] = (targets[rows] - scores) / self._slack[rows]
         return multipliers
 
     def _tall_sums(self, slope: Floats) -> Floats:
-        sums = self._tall.rmatvec(slope[self._tall_rows], self._threads)
-        return self._layout.split(sums)[1][self._is_tall].ravel()
+        return self._tall.rmatvec(slope[self._tall_rows], self._threads)[self._tall_weights]
 
     def _read(self, rows: Codes) -> Floats:
         """Some rows, as their own label's weights see them."""

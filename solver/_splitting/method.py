@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from solver._base.arrays import Floats
+from solver._base.linalg import factorize, substitute
 from solver._optimize.certificate import Certificate, CutPoint, Point
 from solver._optimize.loop import Step, Termination
 from solver._optimize.oracle import dot, mix
@@ -39,9 +40,9 @@ _TREND = 0.7
 _SETTLING_MAPS = 10
 # A step ends once its iterations took this many times the work of its check. Only then are the
 # limits and the callback heard.
-_WORK_PER_CHECK = 12
+_WORK_PER_CHECK = 16
 # A resumed run must find its rho again. So that even one step gains, the first is this many long.
-_RESUMED_STEPS = 8
+_RESUMED_STEPS = 6
 # An iteration's work beyond its fit: Python's overhead, and that for each score and threshold.
 _ITERATION_WORK, _ENTRY_WORK = 300_000, 200
 # Iterations are pointless once the real gap is this many times what they estimate.
@@ -270,10 +271,10 @@ class Splitting:
 
 
 # The first rho is this over the root of the hardness, within these limits. Steering mends the rest.
-_RHO_AT_UNIT_HARDNESS, _HARDNESS_RANGE = 2.45, (20.0, 6e6)
+_RHO_AT_UNIT_HARDNESS, _HARDNESS_RANGE = 3.5, (20.0, 6e6)
 # A large rho favours the objective and a small one the bound. It is steered, by this power of the
 # mismatch, towards a gap whose loss part is this many times its regularizer part.
-_GENTLENESS, _BALANCE = 0.25, 6.0
+_GENTLENESS, _BALANCE = 0.25, 2.0
 # A smaller change of rho does not pay for its factorization, and a larger one overshoots.
 _LEAST_CHANGE, _MOST_CHANGE = 1.7, 10.0
 # Each change makes rho last this much longer, or a restless rho would keep the gap from closing.
@@ -356,5 +357,9 @@ class Anderson:
         overlaps += gram[row]
         overlaps[row] = dot(change, move)
         gram[row, row] += _RIDGE * gram[row, row] + _CAUTION * squared_length
-        shares = np.asarray(np.linalg.solve(gram, overlaps), np.float64)
+        factor, shares = gram.copy(), overlaps.copy()
+        factorize(factor)
+        substitute(factor.ravel(), np.array([[0, size], [0, size**2]]), 0, 1, shares)
+        if not math.isfinite(dot(shares, shares)):
+            return end
         return np.subtract(end, mix(shares, self._end_changes))

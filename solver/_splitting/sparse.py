@@ -107,7 +107,6 @@ def _design_matrix(features: Features) -> Matrix:
 
     n_rows, layout = features.n_rows, features.layout
     matrix = sparse.csr_array(features.take(np.arange(n_rows)), dtype=np.float64)
-    matrix.sum_duplicates()
     if features.centre.any():
         matrix.data -= features.centre[matrix.indices]
     if not layout.has_labels:

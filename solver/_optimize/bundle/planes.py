@@ -11,7 +11,9 @@ from solver._optimize.bundle.qp import SimplexQp, orthogonalize
 from solver._optimize.oracle import LazyDuals, Plane, dot, mix, mixed_duals
 from solver._optimize.regularizer import ActiveSet, NonsmoothRegularizer, Regularizer
 
-_FIRST_CAPACITY = 48
+# No plane is dropped before there are this many. Room for long ones starts at this many entries,
+# since fresh pages can take a short solve a tenth of its time.
+_USUAL_CAPACITY, _FIRST_ENTRIES = 48, 2**19
 MOST_PLANES = 768
 # Long planes are kept in smaller numbers: their slopes and basis stay within this many bytes.
 _MOST_BYTES = 512 * 2**20
@@ -46,7 +48,7 @@ class Planes:
         self._view: View | None = None
         self._unit = 0.0  # Of the QP's coordinates; keeps their squares in range.
         self._clock = 0
-        self._allocate(min(_FIRST_CAPACITY, self._most))
+        self._allocate(min(_USUAL_CAPACITY, self._most, max(_FEWEST_PLANES, _FIRST_ENTRIES // dimension)))
 
     def __len__(self) -> int:
         return self._count
@@ -148,7 +150,7 @@ class Planes:
     def _make_room(self) -> None:
         """Drop idle planes. If most are in use, grow; at the limit, merge the lightest into one."""
         capacity, weights = len(self._intercepts), self._qp.weights
-        if 2 * np.count_nonzero(weights) > capacity:
+        if 2 * np.count_nonzero(weights) > capacity or capacity < _USUAL_CAPACITY:
             capacity = min(2 * capacity, self._most)
         kept, dropped = np.split(np.lexsort((-self._last_used, -weights)), [2 * capacity // 3])
         planes = [
