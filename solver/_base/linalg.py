@@ -24,8 +24,7 @@ def add_gram(matrix: Floats, gram: Floats) -> None:
         return
     from scipy.linalg.blas import dsyrk
 
-    by_rows = matrix.flags.c_contiguous
-    dsyrk(1.0, matrix.T if by_rows else matrix, 1.0, gram.T, trans=by_rows, overwrite_c=True)
+    dsyrk(1.0, matrix.T, 1.0, gram.T, trans=1, overwrite_c=True)
 
 
 def factorize(matrix: Floats) -> None:

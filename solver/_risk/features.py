@@ -129,7 +129,9 @@ def moments_by_rows(X: Array, start: int, centre: Floats, weights: Floats, momen
 
 
 @kernel(reorder_sums=True)
-def moments_by_columns(X: Array, start: int, centre: Floats, weights: Floats, moments: Floats) -> None:
+def moments_by_columns(
+    X: Array, start: int, centre: Floats, weights: Floats, moments: Floats
+) -> None:
     for j in range(X.shape[1]):
         total = square = most = 0.0
         for i in range(len(weights)):
@@ -213,8 +215,6 @@ class Features(ABC):
 
     is_sparse = False
     is_in_memory = False
-    is_packed = False
-    """Whether the products read the rows in place, one after the other."""
     bias_shift: Floats | None = None
     """Subtracted from every row, although `take` leaves it in so that sparse rows stay sparse.
     Only a score with labels has it. It moves each label's bias by `-<bias_shift, weights>`."""
@@ -318,6 +318,7 @@ _SPARSE = _Kernels(sparse_matvec, sparse_rmatvec, sparse_moments)
 class _Stored(Features):
     is_in_memory = True
     _kernels: _Kernels
+    _is_packed = False  # Whether the rows lie in one array, one after the other.
     _matrix: Matrix
 
     @abstractmethod
@@ -357,7 +358,7 @@ class _Stored(Features):
         return joint_moments(threads.split(task, self.n_rows, self.n_entries))
 
     def with_columns(self, columns: Codes) -> Features:
-        matrix = self._matrix.take(columns, axis=1) if self.is_packed else self._matrix[:, columns]
+        matrix = self._matrix.take(columns, axis=1) if self._is_packed else self._matrix[:, columns]
         layout = replace(self.layout, width=len(columns))
         subset = in_memory(_packed(matrix), self._labels_of(slice(None)), layout)
         subset.centre, subset.typical_values = self.centre[columns], self.typical_values[columns]
@@ -379,12 +380,12 @@ class DenseFeatures(_Stored):
         dtype = matrix.dtype
         is_compilable = dtype.isnative and flags.aligned and dtype.char not in "eg"
         self._in_place = is_compilable and (flags.c_contiguous or flags.f_contiguous)
-        self.is_packed = self._in_place and flags.c_contiguous
-        self._kernels = _BY_COLUMNS if self._in_place and not self.is_packed else _BY_ROWS
+        self._is_packed = self._in_place and flags.c_contiguous
+        self._kernels = _BY_COLUMNS if self._in_place and not self._is_packed else _BY_ROWS
 
     def take(self, rows: Codes) -> Matrix:
         # np.take is faster, but would first copy an array of any other layout whole.
-        return self._matrix.take(rows, axis=0) if self.is_packed else self._matrix[rows]
+        return self._matrix.take(rows, axis=0) if self._is_packed else self._matrix[rows]
 
     def _runs(self, start: int, stop: int) -> Iterator[tuple[slice, tuple[Any, ...]]]:
         if self._in_place:

@@ -83,7 +83,6 @@ class Standardized(Features):
         super().__init__((raw.n_rows, raw.width), None, layout)
         self.labels, self.n_entries = raw.labels, raw.n_entries
         self.is_sparse, self.is_in_memory = raw.is_sparse, raw.is_in_memory
-        self.is_packed = raw.is_packed
         self._raw, self.standardizer, raw.centre = raw, standardizer, standardizer.centre
         self._factors = standardizer.factors
         self._theta_factors = layout.spread(self._factors, 1.0)

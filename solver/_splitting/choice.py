@@ -57,7 +57,7 @@ def choose_method(oracle: RankingOracle, regularizer: Regularizer, settings: Set
     """One method serves all of a path. `regularizer` is that of its largest C."""
     if settings.method in ("auto", "splitting"):
         if isinstance(oracle, SeleOracle) and oracle.features.is_in_memory:
-            auto = Auto(oracle, regularizer)
+            auto = Auto(oracle, regularizer, settings.tol)
             return auto if settings.method == "auto" else auto.splitting.method
         if settings.method == "splitting":
             raise ValueError("method='splitting' needs features in memory; on Dask, use 'bundle'")
@@ -67,9 +67,12 @@ def choose_method(oracle: RankingOracle, regularizer: Regularizer, settings: Set
 class Auto:
     """A `Method`. Both methods offer their steps to one certificate, so they share all progress."""
 
-    def __init__(self, oracle: SeleOracle, regularizer: Regularizer) -> None:
+    def __init__(self, oracle: SeleOracle, regularizer: Regularizer, tol: float) -> None:
         self._n_rows, self._dimension = len(oracle.rows), regularizer.dimension
-        self._bundle, self.splitting = _Bundle(oracle, regularizer), _Splitting(oracle, regularizer)
+        self._bundle, self.splitting = (
+            _Bundle(oracle, regularizer),
+            _Splitting(oracle, regularizer, tol),
+        )
         self._is_smooth = self._dimension < max(_FEW, _LEAST_FREEDOM * self._n_rows)
         # A resumed bundle has lost its planes, while splitting's whole state is the duals.
         self._is_smooth &= oracle.latest_duals is None or self._n_rows > _MOST_ROWS
@@ -218,9 +221,9 @@ class _Bundle(_Runner):
 
 
 class _Splitting(_Runner):
-    def __init__(self, oracle: SeleOracle, regularizer: Regularizer) -> None:
+    def __init__(self, oracle: SeleOracle, regularizer: Regularizer, tol: float) -> None:
         super().__init__(oracle, regularizer)
-        self.hardness = cache(partial(_hardness, oracle, regularizer))
+        self.hardness, self._tol = cache(partial(_hardness, oracle, regularizer)), tol
 
     @cached_property
     def method(self) -> "Splitting":
@@ -228,7 +231,7 @@ class _Splitting(_Runner):
         from solver._splitting.nonsmooth import NonsmoothSplitting
 
         kind = NonsmoothSplitting if self._is_nonsmooth else Splitting
-        return kind(self._oracle, self.hardness(0))
+        return kind(self._oracle, self.hardness(0), self._tol)
 
     def steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]:
         """Each turn goes on from the last."""
@@ -251,7 +254,7 @@ class _Splitting(_Runner):
     @cached_property
     def shortest_turn(self) -> float:
         features, counts, width = self._features, self._counts, self._width
-        fit = float(np.where(counts > width, (2 * counts + width) * width, counts**2).sum())
+        fit = float(np.where(counts > width, (counts + width) * width, counts**2).sum())
         fit = 2 * features.n_entries if features.is_sparse else fit
         if self._is_nonsmooth:
             fit += features.n_entries / 4 + 100 * self._regularizer.dimension

@@ -12,14 +12,14 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from solver._base.arrays import Floats
 from solver._base.labels import Codes
 from solver._base.linalg import PIECE, add_gram, factorize, substitute
 from solver._base.threads import Threads
 from solver._optimize.oracle import dot, mix
-from solver._risk.features import Features
+from solver._risk.features import Features, in_memory
 
 # Work is counted in the entries of a pass over dense features. Gathering an entry takes as long as
 # the first number of those, and each of them as long as the second of a Gram matrix's products.
@@ -38,9 +38,15 @@ class _Block(NamedTuple):
 
 class DenseRegression:
     """A `Regression`. Its unknowns are a multiplier for each row of a wide block, and then the
-    weights of the tall blocks."""
+    weights of the tall blocks. Those blocks are copied as `dtype`, in the order of their labels."""
 
-    def __init__(self, features: Features, importance: Floats, threads: Threads) -> None:
+    def __init__(
+        self,
+        features: Features,
+        importance: Floats,
+        threads: Threads,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
         self._features, self._importance, self._threads = features, importance, threads
         layout = self._layout = features.layout
         n_labels, width = layout.block_shape
@@ -48,16 +54,15 @@ class DenseRegression:
         labels = features.labels[order] if layout.has_labels else np.zeros(len(order), np.uint8)
         order = order[labels.astype(np.min_scalar_type(n_labels)).argsort(kind="stable")]
         counts = np.bincount(labels, minlength=n_labels)
-        self._is_tall = counts > width
+        self._counts, self._is_tall = counts, counts > width
         is_in_tall = np.repeat(self._is_tall, counts)
-        self._wide_rows = order[~is_in_tall]
-        self._tall_rows: Codes | slice = slice(None)
-        self._tall = features
+        self._wide_rows, self._tall_rows = order[~is_in_tall], order[is_in_tall]
+        self._tall_importance = importance[self._tall_rows]
+        self._copy = np.empty((len(self._tall_rows), layout.width), dtype)
+        own_labels = features.labels[self._tall_rows] if layout.has_labels else None
+        self._tall = in_memory(self._copy, own_labels, layout)
         firsts = layout.is_shared * layout.width + width * np.flatnonzero(self._is_tall)
         self._tall_weights = (firsts[:, None] + np.arange(width)).ravel()  # Their places in theta.
-        if is_in_tall.any() and not (is_in_tall.sum() == features.n_rows and features.is_packed):
-            self._tall_rows = order[is_in_tall]
-            self._tall = features.subset(self._tall_rows)
 
         used = np.flatnonzero(counts)
         used = used[self._is_tall[used].argsort(kind="stable")]
@@ -93,7 +98,7 @@ class DenseRegression:
         self._gram_work += 3 * _BLOCK_WORK
         self._factor_work = sides**2 * (2 + sides / 5 / _PRODUCTS_PER_ENTRY) + _BLOCK_WORK
         self._factor_work += (len(self._border) - 1) * counts[used] * sides / 2
-        self._fit_work = self._grams.size + 2 * width * int(is_in_tall.sum()) + self._border.size
+        self._fit_work = self._grams.size + self._copy.nbytes // 4 + self._border.size
         self.work = 0.0
 
     def prepare(self, strength: float, penalty: Floats | float) -> None:
@@ -144,13 +149,15 @@ class DenseRegression:
         self.work += self._fit_work / 2
         shared = np.einsum("ij,j", self._border[1:], slope)
         total = dot(shared, shared / self._shared_penalty)
-        for block in self._blocks[: self._n_wide]:
-            own = slope[block.rows]
-            total += 2 * dot(own, mix(own, block.gram))
         own = slope[self._wide_rows]
+        for block, start in zip(
+            self._blocks[: self._n_wide], self._starts[0].tolist(), strict=False
+        ):
+            part = own[start : start + len(block.rows)]
+            total += 2 * float(part.dot(mix(part, block.gram)))
         total -= dot(own * own, self._grams[self._diagonals[: len(own)]])
         if self._n_wide < len(self._blocks):
-            sums = self._tall_sums(slope)
+            sums = self._tall_sums(slope[self._tall_rows])
             total += dot(sums, sums / self._own_penalty[self._is_tall].ravel())
         return total
 
@@ -161,7 +168,8 @@ class DenseRegression:
         unknowns = np.empty(len(self._diagonals))
         unknowns[:n_wide_rows] = targets[self._wide_rows]
         if has_tall:
-            unknowns[n_wide_rows:] = self._tall_sums(self._importance * targets)
+            own = targets[self._tall_rows]
+            unknowns[n_wide_rows:] = self._tall_sums(self._tall_importance * own)
         self._share(
             lambda first, stop: substitute(self._factors, self._starts, first, stop, unknowns),
             self._starts[1],
@@ -170,14 +178,14 @@ class DenseRegression:
         multipliers[self._wide_rows] = unknowns[:n_wide_rows]
         self._weights = weights = np.zeros(self._layout.dimension if has_tall else 0)
         if has_tall:
-            weights[self._tall_weights], rows = unknowns[n_wide_rows:], self._tall_rows
+            weights[self._tall_weights] = unknowns[n_wide_rows:]
             scores = np.empty(self._tall.n_rows)
             self._tall.matvec(weights, scores, self._threads)
-            multipliers[rows] = (targets[rows] - scores) / self._slack[rows]
+            multipliers[self._tall_rows] = (own - scores) * (self._tall_importance / self._strength)
         return multipliers
 
     def _tall_sums(self, slope: Floats) -> Floats:
-        return self._tall.rmatvec(slope[self._tall_rows], self._threads)[self._tall_weights]
+        return self._tall.rmatvec(slope, self._threads)[self._tall_weights]
 
     def _read(self, rows: Codes) -> Floats:
         """Some rows, as their own label's weights see them."""
@@ -194,10 +202,21 @@ class DenseRegression:
                 matrix *= 1 / np.sqrt(self._own_penalty[block.label])
             add_gram(matrix, block.gram)
             return
-        for rows in np.array_split(block.rows, -(-len(block.rows) // PIECE)):
-            matrix = self._read(rows)
-            matrix *= np.sqrt(self._importance[rows])[:, None]
-            add_gram(matrix.T, block.gram)
+        first, width = (
+            int(self._counts[: block.label].dot(self._is_tall[: block.label])),
+            self._layout.width,
+        )
+        for start in range(0, len(block.rows), PIECE):
+            rows = block.rows[start : start + PIECE]
+            copy, roots = self._copy[first + start :][: len(rows)], np.sqrt(self._importance[rows])
+            np.subtract(
+                self._features.take(rows), self._features.centre, out=copy, casting="same_kind"
+            )
+            # From the rounded copy, so that a fit is exact for features that are slightly off.
+            columns = np.empty((len(block.gram), len(rows)))
+            np.multiply(copy.T, roots, out=columns[:width])
+            columns[width:] = roots
+            add_gram(columns, block.gram)
 
     def _factorize(self, block: _Block) -> None:
         factorize(block.factor)
@@ -241,9 +260,7 @@ def memory_needed(features: Features) -> float:
     width, n_shared = layout.block_shape[1], layout.is_shared * layout.width
     counts = np.bincount(features.labels) if layout.has_labels else np.array([features.n_rows])
     sides = np.minimum(counts, width).astype(np.float64)
-    copy = (
-        0 if features.is_packed and sides.min() == width else width * counts[counts > width].sum()
-    )
+    copy = width * counts[counts > width].sum()
     border = 2 * n_shared * (features.n_rows + n_shared)
     reading = 2 * width * (counts if n_shared else sides).max()
     return 8 * float(2 * dot(sides, sides) + copy + border + reading)

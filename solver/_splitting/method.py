@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from solver._base.arrays import Floats
 from solver._base.linalg import factorize, substitute
@@ -26,6 +27,9 @@ from solver._splitting.sparse import IterativeRegression
 
 # Dense features get conjugate gradients if their factors would take more memory than this.
 _MOST_BYTES = 2**30
+# Tall blocks are copied as float32, since their passes are bound by memory: in float64, 1,000 x 384
+# took 1.15 times as long. That rounding moves the objective by about a tenth of this.
+_TIGHTEST_TOL_IN_FLOAT32 = 1e-6
 # Any value below 2 converges. From 1.5 to 1.85 the iterations differ by a tenth at most.
 RELAXATION = 1.7
 # Acceleration pays only once the ties have begun to settle, after about this many iterations.
@@ -97,10 +101,11 @@ class Splitting:
     _regression: Regression
     _regularizer: Regularizer
 
-    def __init__(self, oracle: SeleOracle, hardness: float) -> None:
+    def __init__(self, oracle: SeleOracle, hardness: float, tol: float) -> None:
         """`hardness` is that at C = 1, as `choice.py` defines it."""
         self._oracle, self._features, self._hardness = oracle, oracle.features, hardness
         self._offset, self._is_running, self._own_work = oracle.rows.offset, False, 0.0
+        self._dtype: DTypeLike = np.float32 if tol >= _TIGHTEST_TOL_IN_FLOAT32 else np.float64
         self._solved: tuple[float, Floats, Floats] | None = None  # A C, its image and its duals.
 
     @property
@@ -115,10 +120,14 @@ class Splitting:
 
     def steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]:
         """End where rounding keeps the real features from confirming the iterations."""
-        with contextlib.suppress(np.linalg.LinAlgError, ArithmeticError):
-            yield from self._confirmed_steps(certificate, termination)
-        self._is_running, self._solved = False, None
-        self._drop_regression()
+        while True:
+            with contextlib.suppress(np.linalg.LinAlgError, ArithmeticError):
+                yield from self._confirmed_steps(certificate, termination)
+            self._is_running, self._solved = False, None
+            self._drop_regression()
+            if self._dtype is np.float64:
+                return
+            self._dtype = np.float64
 
     def _confirmed_steps(
         self, certificate: Certificate, termination: Termination
@@ -179,9 +188,10 @@ class Splitting:
         vars(self).pop("_regression", None)
 
     def _new_regression(self, features: Features) -> Regression:
-        is_direct = not features.is_sparse and memory_needed(features) <= _MOST_BYTES
-        kind = DenseRegression if is_direct else IterativeRegression
-        return kind(features, self._pairs.importance, self._oracle.threads)
+        arguments = features, self._pairs.importance, self._oracle.threads
+        if features.is_sparse or memory_needed(features) > _MOST_BYTES:
+            return IterativeRegression(*arguments)
+        return DenseRegression(*arguments, self._dtype)
 
     def _follow_path(self, last_C: float) -> None:
         """Go on as the last two solutions point."""

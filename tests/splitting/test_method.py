@@ -78,7 +78,7 @@ def test_the_certificate_is_for_the_features_as_stored(convert):
     assert_agree(split(stored, losses, 1e-2, tol=1e-9), exact)
 
 
-def test_the_scale_of_the_features_does_not_matter():
+def test_features_beyond_float32_get_a_float64_copy():
     features, losses = problems.ordinary(40, 20)
     assert_agree(
         split(features * 1e40, losses, 1e79), solve(features, losses, 0.1, method="bundle")

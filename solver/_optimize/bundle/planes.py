@@ -48,7 +48,9 @@ class Planes:
         self._view: View | None = None
         self._unit = 0.0  # Of the QP's coordinates; keeps their squares in range.
         self._clock = 0
-        self._allocate(min(_USUAL_CAPACITY, self._most, max(_FEWEST_PLANES, _FIRST_ENTRIES // dimension)))
+        self._allocate(
+            min(_USUAL_CAPACITY, self._most, max(_FEWEST_PLANES, _FIRST_ENTRIES // dimension))
+        )
 
     def __len__(self) -> int:
         return self._count
