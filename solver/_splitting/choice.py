@@ -97,13 +97,15 @@ class Auto:
                 yield step
                 if self._is_smooth:
                     continue
-                works.append(spent := spent + running.work_of(step))
+                work, set_up = running.work_of(step)
+                spent += work + set_up
+                works.append(works[-1] + work)
                 gaps.append(gap := _gap(certificate))
-                # The first step's work is mostly set-up, which says nothing of the steps to come.
-                if spent - works[1] < max(running.shortest_turn, _TURN_SHARE * works[0]):
+                # Set-up says nothing of the steps to come, and the first step is mostly that.
+                if works[-1] - works[1] < max(running.shortest_turn, _TURN_SHARE * works[0]):
                     continue
-                half = bisect_right(works, (works[1] + spent) / 2) - 1
-                running.rate = _fall(gaps[half], gap) / (spent - works[half])
+                half = bisect_right(works, (works[1] + works[-1]) / 2) - 1
+                running.rate = _fall(gaps[half], gap) / (works[-1] - works[half])
                 needed = _fall(gap, termination.wanted_gap(certificate.objective))
                 if not gap >= waiting.stalled_at and waiting.takes_over(
                     running.rate, needed, spent
@@ -120,9 +122,7 @@ class Auto:
         bundle, splitting = self._bundle, self.splitting
         if self._is_smooth or self._dimension < _STARTING_FREEDOM * self._n_rows:
             return bundle, splitting
-        affordable = max(
-            1, (splitting.short_run(C) - bundle.set_up) / bundle.call - _FEWEST_CALLS / 2
-        )
+        affordable = max(1, (splitting.short_run(C) - bundle.set_up) / bundle.call - _FEWEST_CALLS)
         calls = _CALLS_PER_HARDNESS * splitting.freedom**4 / C
         # The first hardness is cheaper to find, and the larger.
         is_hard = all(calls * splitting.hardness(few) > affordable for few in (0, _FEW))
@@ -163,8 +163,8 @@ class _Runner(ABC):
     def steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]: ...
 
     @abstractmethod
-    def work_of(self, step: Step) -> float:
-        """The work of the step that it has just taken."""
+    def work_of(self, step: Step) -> tuple[float, float]:
+        """The work of the step that it has just taken, and that of any Hessian before it."""
 
     @property
     @abstractmethod
@@ -189,9 +189,9 @@ class _Bundle(_Runner):
         """Each turn starts from the best point."""
         return self.method.steps(certificate, termination)
 
-    def work_of(self, step: Step) -> float:
+    def work_of(self, step: Step) -> tuple[float, float]:
         before, self._counted = self._counted, self._oracle.curvature.n_measured
-        return self._call(step.n_planes) + (self._counted - before) * self._measuring
+        return self._call(step.n_planes), (self._counted - before) * self._measuring
 
     @property
     def set_up(self) -> float:
@@ -238,9 +238,9 @@ class _Splitting(_Runner):
         self._steps = self._steps or self.method.steps(certificate, termination)
         return self._steps
 
-    def work_of(self, step: Step) -> float:
+    def work_of(self, step: Step) -> tuple[float, float]:
         before, self._counted = self._counted, self.method.work
-        return self._counted - before
+        return self._counted - before, 0.0
 
     @property
     def set_up(self) -> float:

@@ -281,10 +281,10 @@ class Splitting:
 
 
 # The first rho is this over the root of the hardness, within these limits. Steering mends the rest.
-_RHO_AT_UNIT_HARDNESS, _HARDNESS_RANGE = 3.5, (20.0, 6e6)
+_RHO_AT_UNIT_HARDNESS, _HARDNESS_RANGE = 3.0, (20.0, 6e6)
 # A large rho favours the objective and a small one the bound. It is steered, by this power of the
 # mismatch, towards a gap whose loss part is this many times its regularizer part.
-_GENTLENESS, _BALANCE = 0.25, 2.0
+_GENTLENESS, _BALANCE = 0.25, 3.0
 # A smaller change of rho does not pay for its factorization, and a larger one overshoots.
 _LEAST_CHANGE, _MOST_CHANGE = 1.7, 10.0
 # Each change makes rho last this much longer, or a restless rho would keep the gap from closing.
