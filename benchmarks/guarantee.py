@@ -157,27 +157,27 @@ def sorted_logs(rng: np.random.Generator) -> dict[str, tuple[Floats, float]]:
 
 
 def order_table(run: Run) -> Iterator[Row]:
-    """A seed can be lucky for one kind of log, so also show the worst of several seeds."""
-    rng, samples, seeds = np.random.default_rng(0), 2 if run.quick else 1000, range(5)
-    found = defaultdict(list)
-    for _ in range(samples):
+    """A seed can be lucky for one kind of log, so also show the worst of several seeds.
+
+    The alternative lets the seed choose a place in each group. Equal scores need only one test.
+    """
+    rng, found = np.random.default_rng(0), defaultdict(list)
+    places = np.random.default_rng(1).integers(5, size=(100, 1000))
+    for _ in range(2 if run.quick else 1000):
         for name, (errors, risk) in sorted_logs(rng).items():
             n_groups, size = errors.shape
-            rows, groups = (
-                (np.zeros(errors.size), 1.0 * errors.ravel()),
-                np.arange(errors.size) // size,
-            )
-            ours = [coverage_of(*rows, risk, groups=groups, random_state=seed) for seed in seeds]
-            places = [np.random.default_rng(seed).integers(size, size=n_groups) for seed in seeds]
-            drawn = [1.0 * errors[np.arange(n_groups), place] for place in places]
-            found[name].append([ours, [coverage_of(0 * each, each, risk) for each in drawn]])
-    for name, coverages in found.items():
-        ours, by_place = np.mean(np.array(coverages) > 0, axis=0)
+            groups = np.arange(errors.size) // size
+            log = 0.0 * groups, errors.ravel(), risk
+            ours = [coverage_of(*log, groups=groups, random_state=seed) for seed in range(3)]
+            drawn = errors[np.arange(n_groups), places[:, :n_groups] % size].sum(axis=1)
+            found[name].append([*ours, *(stats.binom.cdf(drawn, n_groups, risk) <= 1 - CONFIDENCE)])
+    for name, accepted in found.items():
+        broken = np.mean(accepted, axis=0)
         yield {
             "log": name,
-            "broken": ours[0],
-            "broken_at_worst_seed": ours.max(),
-            "drawn_by_place_at_worst_seed": by_place.max(),
+            "broken": broken[0],
+            "worst_of_3_seeds": broken[:3].max(),
+            "by_place_worst_of_100_seeds": broken[3:].max(),
         }
 
 

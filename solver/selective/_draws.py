@@ -19,7 +19,8 @@ from solver._base.labels import Codes
 Hashes: TypeAlias = NDArray[np.uint64]
 
 # A row that recurs this many times as often as the typical one is popular, and no retry. Where even
-# the typical row recurs more often than this, the traffic has only a few kinds of input.
+# the typical row recurs more often than this, the traffic has only a few kinds of input; for
+# many real-valued scores, that takes three times as often.
 _MOST_RETRIES = 10
 # The ratio of the losses' variance between ties to that within them, which is 1 for independent
 # rows. A lower figure catches retries with noisier labels, and thins more honest logs.
@@ -28,7 +29,8 @@ _CLUMPING = 2.5
 _MARGIN = 1.5
 # With fewer rounded scores than this, chance or a jagged risk could make them seem to clump.
 _LEAST_LEVELS = 40
-# The counts of this many kinds of row share a factor by chance once in 4,000 logs.
+# The counts of this many kinds of row share a factor by chance once in 2,000 logs. Fewer
+# kinds need a larger factor, but not a round one, which a table that was typed in would have.
 _LEAST_KINDS = 12
 # Hashing takes many passes, which are fastest over a block that stays in the cache.
 _CELLS_PER_BLOCK = 2**15
@@ -124,7 +126,13 @@ def _copies_among_sorted(
     # Chance gives the counts of many kinds of row no common factor. Quantile bins may have one.
     kinds = np.union1d(starts, first_of_each(losses))
     factor = int(np.gcd.reduce(np.append(kinds, len(keys))))
-    if factor > 1 and len(kinds) >= _LEAST_KINDS and (is_uneven or np.ptp(sizes) > 0):
+    if len(kinds) >= _LEAST_KINDS:
+        is_beyond_chance = factor > 1
+    else:
+        is_beyond_chance = factor < _MOST_RETRIES and factor ** (len(kinds) - 1) >= 2 ** (
+            _LEAST_KINDS - 1
+        )
+    if is_beyond_chance and (is_uneven or np.ptp(sizes) > 0):
         return np.arange(len(keys)) // factor
 
     unit = (losses - losses.min()) / (np.ptp(losses) or 1.0)
@@ -140,8 +148,9 @@ def _copies_among_sorted(
     if err_together and is_rounded and between < _CLUMPING * _MOST_RETRIES * within:
         # A tie of rounded scores holds several requests. The ratio estimates how often each recurs.
         return np.arange(len(keys)) // math.ceil(float(_MARGIN * between / within))
-    are_copies = err_together or (is_uneven and np.isclose(within, 0))
-    if not are_copies or np.median(sizes) > _MOST_RETRIES:
+    look_real = is_uneven and np.isclose(within, 0)
+    most = _MOST_RETRIES * (3 if look_real and len(ties) >= _LEAST_LEVELS else 1)
+    if not (err_together or look_real) or np.median(sizes) > most:
         return None
     # Popular rows keep their share of the traffic: they are thinned as the others are on average.
     parts = np.where(is_retry, 1, np.ceil(sizes / sizes[is_retry].mean())).astype(np.intp)

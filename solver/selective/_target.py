@@ -367,6 +367,8 @@ def _evidence(
     inputs, known = [scores[rows], segments[rows]], losses[rows]
     # The caller's codes may stand for copies within groups, of which the draw has left one.
     codes = find_copies(inputs, known) if copies is None or groups is not None else copies[rows]
+    if codes is None and copies is not None and (copies[rows] < 0).any():
+        codes = np.arange(len(known))
     if codes is not None:
         counted = np.flatnonzero(~np.isnan(known) & (copies is None or copies[rows] >= 0))
         inputs, distinct = [column[counted] for column in inputs], np.zeros_like(drawn)

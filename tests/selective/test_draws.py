@@ -150,9 +150,18 @@ def test_copies_that_their_groups_explain_cost_nothing():
     assert (copies.max() + 1, rule.certificate.n_rows) == (600, 600)
 
 
-def test_a_row_whose_copy_taught_is_no_distinct_evidence():
+def test_many_retries_and_those_of_five_levels_count_once():
+    levels, errors = np.floor(5 * DOUBT[:600]), ERRORS[:600]
+    assert rule_for_risk(levels.repeat(5), errors.repeat(5), 0.1).certificate.n_rows == 600
+    rows = np.repeat(np.arange(600), RNG.integers(8, 17, 600))
+    assert rule_for_risk(DOUBT[rows], ERRORS[rows], 0.1).certificate.n_rows == 600
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(300)])
+def test_a_row_whose_copy_taught_is_no_distinct_evidence(groups):
     copies = np.where(np.arange(300) < 200, -1, np.arange(300))
-    rule = Target.of(risk=0.02).rule(DOUBT[:300], np.zeros(300), copies=copies, quiet=True)
+    options = {"copies": copies, "groups": groups, "quiet": True}
+    rule = Target.of(risk=0.02).rule(DOUBT[:300], np.zeros(300), **options)
     assert (rule, rule.certificate.n_rows) == (Rule(-np.inf), 100)
 
 
