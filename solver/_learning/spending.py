@@ -27,8 +27,9 @@ _MOST_READ = 0.6
 # Only rows whose odds of a loss are this many times the target's are read: a certified rule would
 # stop before them anyway. A lower figure trains on more rows, and caps the coverage.
 _HOPELESS_ODDS = 8.0
-# A random share in which the target allows fewer errors says little of where that rule would stop.
-_ERRORS_TO_FORECAST = 2
+# A random share forecasts where that rule would stop. It may lower the floor once the target allows
+# the first of these numbers of errors in it, and raise it from the second on.
+_ERRORS_TO_LOWER, _ERRORS_TO_RAISE = 0.5, 2
 # A cap lies this far under the last score read, which another processor may round differently.
 _CAP_MARGIN = 1e-6
 # More training rows than this would only cost time.
@@ -42,9 +43,6 @@ _LARGE_SHARE = (10, 30, 80), (0.0, 0.1, 0.3)
 # Beside the vote of examples, a few more rows add nothing.
 _SHARE_BESIDE_VOTE = (60, 100), (0.0, 0.3)
 _MOST_SHARED_ROWS = 10_000
-# If a share that allows so many errors shows that a rule would accept under this part of the
-# traffic, the doubt is weak and little can be lost. The share then grows to the third figure.
-_ERRORS_TO_JUDGE, _POOR_COVERAGE, _SHARE_IF_POOR = 0.5, 0.2, 0.15
 # A doubt on an unknown scale needs this share, and so many rows, to be ranked among.
 _SHARE_TO_RANK, _ROWS_TO_RANK = 0.02, 4
 _SHARE_WITHOUT_DOUBT = 0.3
@@ -103,31 +101,35 @@ def spend_labels(
 ) -> Spent:
     """Learn a score and set its rule, on the rows that `draw_rows` gave and in its order.
 
+    With `groups`, their other rows may follow. Those never train, and can only veto a lucky draw.
+
     Parameters
     ----------
     signals, losses, groups, by, copies : one entry for each row
         Of these rows, only the first `n_first` may have shaped the signals, and not their own.
     n_first : int
-        The size of the random share, which may still grow. No row may have entered its choice, only their number.
+        The size of the random share. No row may have entered its choice, only their number.
     has_log_odds : bool
         Whether the doubt is the log-odds of a loss. Any other is ranked among the random share.
     has_vote : bool
         Whether the first column of numbers is the examples' vote.
     """
-    score, read = Score(), np.zeros(len(losses), dtype=bool)
+    is_certified, n_drawn = target.confidence is not None, len(losses)
+    if is_certified and groups is not None:
+        n_drawn = len(np.unique(groups))
+    score, read, n_first = Score(), np.zeros(n_drawn, bool), n_first if is_certified else n_drawn
     if (signals.numbers.size or signals.codes.size) and (has_log_odds or n_first):
-        if target.confidence is None:
-            n_first, unit_losses = len(losses), losses / (losses.max() or 1.0)
-        else:
-            unit_losses = target.possible.to_unit(losses)
-        knots = None if has_log_odds else _knots(signals.doubt[:n_first], unit_losses[:n_first])
-        score, read, n_first = _learn(Prior(knots, has_vote), signals, unit_losses, n_first, target)
+        unit = target.possible.to_unit(losses) if is_certified else losses / (losses.max() or 1.0)
+        knots = None if has_log_odds else _knots(signals.doubt[:n_first], unit[:n_first])
+        drawn = signals.take(slice(n_drawn))
+        score, read = _learn(Prior(knots, has_vote), drawn, unit[:n_drawn], n_first, target)
 
-    uncertainty, rows = score(signals), slice(None)
-    is_tested_apart = target.confidence is not None and score.rounds is not None
-    if is_tested_apart:
+    uncertainty, rows = score(signals), np.arange(len(losses))
+    if is_capped := is_certified and score.rounds is not None:
         # Rows over a cap stay in as rejected traffic. The test drops them, as it does any at +inf.
-        uncertainty[read | (uncertainty > CAPPED / 2)], rows = np.inf, slice(n_first, None)
+        uncertainty[np.flatnonzero(read)] = uncertainty[uncertainty > CAPPED / 2] = np.inf
+        units = rows if groups is None else groups
+        rows = rows[~np.isin(units, units[:n_first])]
         if copies is not None:
             copies = np.where(np.isin(copies, copies[:n_first]), -1, copies)
     groups, by, copies = (None if each is None else each[rows] for each in (groups, by, copies))
@@ -136,9 +138,10 @@ def spend_labels(
         losses[rows],
         groups=groups,
         by=by,
-        copies=copies,
         random_state=random_state,
-        capped=is_tested_apart,
+        tested=np.flatnonzero(rows < n_drawn),
+        copies=copies,
+        capped=is_capped,
         whole_ties=True,
     )
     return Spent(score, rule, int(read.sum()))
@@ -146,11 +149,8 @@ def spend_labels(
 
 def _learn(
     prior: Prior, signals: Signals, losses: Floats, n_first: int, target: Target
-) -> tuple[Score, NDArray[np.bool_], int]:
-    """Read the rows that each round's score likes least, and fit again.
-
-    Also return which rows were read, and how many of them form the random share.
-    """
+) -> tuple[Score, NDArray[np.bool_]]:
+    """Read the rows that each round's score likes least, and fit again. Return all that were."""
     log_odds, sizes = prior(signals), (signals.codes.max(axis=0, initial=-1) + 1).tolist()
     is_acceptable, read = signals.doubt < np.inf, np.arange(len(losses)) < n_first
 
@@ -161,30 +161,14 @@ def _learn(
             rows = rows[order[:_MOST_TRAINING_ROWS]]
         return fit_round(log_odds[rows], signals.take(rows), losses[rows], sizes)
 
-    def scores_of(one_round: Rounds) -> Floats:
-        return _joined([one_round], prior)(log_odds, signals)[:, 0]
-
     rounds, caps, has_ended = [fit()], [], bool(read.all())
-    risk = 0.0 if has_ended else _loosest_risk(target)
-    larger = min(round(_SHARE_IF_POOR * len(losses)), _MOST_SHARED_ROWS)
-    if n_first * risk >= _ERRORS_TO_JUDGE and n_first < larger:
-        shared = scores_of(rounds[0])[:n_first]
-        if np.mean(shared < _reach(shared, risk)) < _POOR_COVERAGE:
-            n_first, read[:larger] = larger, True
-            rounds = [fit()]
-    is_telling = n_first * risk >= _ERRORS_TO_FORECAST
-    # Log-odds that no labels have checked may be overconfident, and hide bad rows under the floor.
-    is_unchecked = prior.knots is None and not is_telling
     step = max(_LEAST_ROUND, round(_ROUND_SHARE * len(losses)))
+    # Log-odds may be overconfident, and hide bad rows under the floor until a round has read some.
+    is_unchecked = prior.knots is None
     while not has_ended:
-        scores = scores_of(rounds[-1])
-        floor = math.log(risk / (1 - risk) * (1.0 if is_unchecked else _HOPELESS_ODDS))
-        if n_first * risk >= _ERRORS_TO_JUDGE:
-            shared = scores[:n_first]
-            reach = _reach(shared, risk)
-            if (shared >= reach).any():
-                floor = min(floor, float(np.median(shared[shared >= reach])) + _CAP_MARGIN)
-            floor = max(floor, reach - _CAP_MARGIN) if is_telling else floor
+        scores = _joined(rounds[-1:], prior)(log_odds, signals)[:, 0]
+        odds_ratio = 1.0 if is_unchecked else _HOPELESS_ODDS
+        floor = _floor(target, odds_ratio, scores[:n_first], losses[:n_first])
         waiting = np.sort(scores[~read & is_acceptable])
         caps.append(max(floor, waiting[-step] - _CAP_MARGIN) if len(waiting) >= step else floor)
         reached = ~read & is_acceptable & (scores >= caps[-1])
@@ -194,7 +178,25 @@ def _learn(
         has_ended = not goes_on or read.mean() >= _MOST_READ
     score = Score(prior, _joined(rounds, prior), np.array(caps))
     _reject_new_gaps(score, signals.codes[read])
-    return score, read, n_first
+    return score, read
+
+
+def _floor(target: Target, odds_ratio: float, scores: Floats, losses: Floats) -> float:
+    """Return the score under which no cap may lie. The arrays are those of the random share."""
+    if isinstance(target.risk, dict):  # A cap must spare the rows that any segment could accept.
+        target = replace(target, risk=max(target.risk.values()))
+    risk, order = min(max(target.unit_risk, 1e-12), 1 - 1e-12), np.lexsort((-losses, scores))
+    floor, scores = math.log(odds_ratio * risk / (1 - risk)), np.append(scores[order], np.inf)
+    # A rule could accept so many of these rows, by the score's own log-odds and by their losses.
+    expected, observed = (
+        np.flatnonzero(np.append(0, each - risk).cumsum() <= 0)[-1]
+        for each in (expit(scores[:-1]), losses[order])
+    )
+    if len(losses) * risk >= _ERRORS_TO_LOWER:  # Half of the rows beyond that are safe to read.
+        floor = min(floor, scores[(max(expected, observed) + len(scores)) // 2] + _CAP_MARGIN)
+    if len(losses) * risk >= _ERRORS_TO_RAISE:
+        floor = max(floor, scores[expected] - _CAP_MARGIN)
+    return floor
 
 
 def _joined(rounds: list[Rounds], prior: Prior) -> Rounds:
@@ -212,19 +214,6 @@ def _reject_new_gaps(score: Score, training_codes: NDArray[Any]) -> None:
     for column in codes:
         if (training_codes[:, column] != -2).all():
             rounds.effects[column][-1, -2] = np.inf
-
-
-def _reach(of_random_share: Floats, risk: float) -> float:
-    """Return the score up to which a rule could accept, if the scores' log-odds are right."""
-    scores = np.sort(of_random_share)
-    return float(scores[np.cumsum(expit(scores) - risk) > 0].min(initial=np.inf))
-
-
-def _loosest_risk(target: Target) -> float:
-    """A cap holds in all segments, so it must spare the rows that any of them could accept."""
-    if isinstance(target.risk, dict):
-        target = replace(target, risk=max(target.risk.values()))
-    return min(max(target.unit_risk, 1e-12), 1 - 1e-12)
 
 
 def _knots(doubt: Floats, losses: Floats) -> Floats:

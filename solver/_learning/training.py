@@ -21,7 +21,7 @@ _INTERCEPT_SPREAD, _SLOPE_SPREAD = 3.0, 0.25
 # Those of the weights of standardized signals. The evidence chooses among these.
 _SPREADS = (0.3, 1.0)
 # It also chooses between all signals and only the best few, so that noise cannot hide those.
-_BEST_FEW, _MOST_SIGNALS = (1, 2, 4), 512
+_BEST_FEW, _MOST_SIGNALS = (1, 2, 3, 4), 512
 # The log evidence that signals must show. More loses less to noise, and gains later.
 _HANDICAP = 1.0
 # With this many rows of one prior, the model has no opinion, and any signal is better than none.
