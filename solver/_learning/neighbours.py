@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.arrays import Floats
+from solver._base.copies import copies_among
 from solver._base.labels import Codes
 from solver._learning.progress import track
 
@@ -84,6 +85,10 @@ class Neighbours:
             products = self._products_with_others(rows, stored_groups)
             signals[order[rows]] = self._vote(products, predicted[order[rows]])
         return signals
+
+    def copies(self, embeddings: NDArray[Any]) -> NDArray[np.bool_]:
+        """Mark the rows that are near-copies of stored ones, unless chance explains them."""
+        return copies_among(self._matrix / _LONGEST, self._directions_of(embeddings) / _LONGEST)
 
     @cached_property
     def _matrix(self) -> Singles:

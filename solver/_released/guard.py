@@ -33,13 +33,13 @@ class ReleasedScore:
         self._saved, self._kind = saved, _SCORES[_SCORES.index(saved["type"])]
         references = [saved["examples"]] if "examples" in saved else []
         references += saved["signals"]["references"] if self._kind == "Learned" else []
-        self._voters = list(map(Voters.from_dict, references))
+        self.voters = list(map(Voters.from_dict, references))
 
     def to_dict(self) -> State:
         return self._saved
 
     def __call__(self, log: Log) -> Floats:
-        saved, doubt, votes = self._saved, log.doubt, [each.signals(log) for each in self._voters]
+        saved, doubt, votes = self._saved, log.doubt, [each.signals(log) for each in self.voters]
         if self._kind == "OwnDoubt":
             return doubt + 0.0
         if self._kind == "Learned":

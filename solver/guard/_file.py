@@ -8,8 +8,9 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Callable
-from dataclasses import asdict, replace
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -20,7 +21,7 @@ from solver._base.files import PathOrFile, describe, opened, write_bytes
 from solver._base.labels import label_from_json, label_to_json
 from solver.guard._log import Log, Schema
 from solver.guard._report import Report
-from solver.guard._score import GuardScore
+from solver.guard._score import GuardScore, Voters
 from solver.selective import Rule, RuleSet
 from solver.selective._target import rule_from_dict
 
@@ -33,9 +34,43 @@ _DTYPES = ("|b1", "<i2", "<i8", "<f4", "<f8")
 class SavedScore(Protocol):
     """A `GuardScore`, or a score of version 1."""
 
+    @property
+    def voters(self) -> Sequence[Voters | None]: ...
+
     def __call__(self, log: Log) -> Floats: ...
 
     def to_dict(self) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class FittedLog:
+    """What lets `calibrate` recognize the rows that taught a score. It holds none of them."""
+
+    sketch: SeenRows
+    #: The sketch cannot tell rows of a few kinds apart. This knows the whole log, in its order.
+    checksum: int
+
+    @classmethod
+    def of(cls, log: Log, losses: Floats) -> FittedLog:
+        return cls(SeenRows.of(log.as_table()), _checksum(log.doubt, losses))
+
+    def share_of(self, log: Log, losses: Floats) -> float:
+        """Estimate the share of these rows that it had."""
+        n_rows = self.sketch.n_rows
+        if _checksum(log.doubt[:n_rows], losses[:n_rows]) == self.checksum and losses.any():
+            return n_rows / len(log)
+        return self.sketch.share_of(log.as_table())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"sketch": self.sketch.to_dict(), "checksum": self.checksum}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> FittedLog:
+        return cls(SeenRows.from_dict(saved["sketch"]), saved["checksum"])
+
+
+def _checksum(doubt: Floats, losses: Floats) -> int:
+    return zlib.crc32(np.concatenate([doubt, losses]).astype("<f8").tobytes())
 
 
 class Parts(NamedTuple):
@@ -46,8 +81,8 @@ class Parts(NamedTuple):
     rule: Rule | RuleSet
     by_prediction: bool
     report: Report
-    #: A sketch of the fitted log, if any of its labels taught the score.
-    seen: SeenRows | None
+    #: None if no label taught the score.
+    seen: FittedLog | None
 
     def to_dict(self) -> dict[str, Any]:
         """Return what JSON holds, with arrays, the rule, and tuples of labels of any type."""
@@ -77,7 +112,7 @@ class Parts(NamedTuple):
             saved["rule"],
             saved["by_prediction"],
             Report(**saved["report"]),
-            saved["seen"] and SeenRows.from_dict(saved["seen"]),
+            saved["seen"] and FittedLog.from_dict(saved["seen"]),
         )
 
 

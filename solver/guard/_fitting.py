@@ -4,6 +4,7 @@
 only the vote of stored rows needs labels: those of the random share.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,6 @@ from numpy.typing import NDArray
 from scipy.special import xlogy
 
 from solver._base.arrays import Floats, Seed, as_generator
-from solver._base.copies import SeenRows
 from solver._base.errors import warn
 from solver._base.labels import Codes, encode_labels
 from solver._learning.neighbours import store
@@ -20,6 +20,7 @@ from solver._learning.score import Score
 from solver._learning.spending import count_first_rows, draw_rows, spend_labels
 from solver._learning.table import Encoding
 from solver._learning.training import LEAST_CATEGORY_ROWS
+from solver.guard._file import Parts
 from solver.guard._log import Log
 from solver.guard._report import Report, labels_needed
 from solver.guard._score import GuardScore, Voters, lengths_of, signals_of
@@ -38,7 +39,8 @@ _NO_RANDOM_DRAW = 14.0
 def fit(
     data: LabelledLog, target: Target, random_state: Seed, verbose: bool
 ) -> tuple[GuardScore, Rule | RuleSet, Report]:
-    schema, losses, notes = data.schema, data.losses, list(data.notes)
+    schema, losses = data.schema, data.losses
+    notes: list[str] = []
     target.check(losses)
     rng, examples = as_generator(random_state), None
     if data.examples is not None:
@@ -48,7 +50,7 @@ def fit(
     inputs = [*plain, *([] if data.log.embeddings is None else [data.log.embeddings])]
     if data.segments is not None:
         inputs.append(encode_labels(data.segments, "by")[1])
-    copies = find_copies(inputs, losses)
+    copies = _copies(inputs, losses, data.is_example, notes)
 
     def doubt_alone(quiet: bool) -> Any:
         options: dict[str, Any] = {"groups": data.groups, "by": data.segments, "copies": copies}
@@ -74,11 +76,14 @@ def fit(
         found = report(data, target, rule, data.log.doubt, slice(None))
         return score, rule, replace(found, signals=_names(score, data, []), notes=notes)
 
+    n_drawn = len(rows)
+    if n_drawn < len(losses):
+        others = draw_rows(inputs, losses, None, random_state)
+        rows = np.append(rows, others[~np.isin(others, rows)])
     if target.confidence is None:  # Nothing is tested, so all rows of a group may teach.
-        rows = draw_rows(inputs, losses, None, random_state)
         n_first = len(rows)
     log = data.log.take(rows)
-    labels, groups, segments, copies_drawn = (
+    labels, groups, segments, own_copies = (
         None if each is None else each[rows]
         for each in (data.labels, data.groups, data.segments, copies)
     )
@@ -97,11 +102,11 @@ def fit(
         has_vote=has_vote,
         groups=groups,
         by=segments,
-        copies=copies_drawn,
+        copies=own_copies,
         random_state=random_state,
     )
     score = _without_unused(learned, voters, encoding)
-    shown = slice(None if target.confidence is None else n_first, None)
+    shown = slice(None) if target.confidence is None else slice(n_first, n_drawn)
     found = report(data, target, rule, learned(signals)[shown], rows[shown])
     names = ["the examples"] * (examples is not None) + ["the stored labelled rows"] * stores_rows
     found = replace(found, signals=_names(score, data, names), n_taught=n_taught, notes=notes)
@@ -109,37 +114,44 @@ def fit(
         alone = coverage_of(doubt_alone(quiet=True), data.log.doubt, data.segments)
         found = replace(found, baseline_coverage=alone)
     if target.confidence is not None:
-        found = replace(found, n_certified=len(rows) - n_taught)
+        found = replace(found, n_certified=n_drawn - n_taught)
     return score, rule, found
 
 
 def calibrate(
-    data: LabelledLog,
-    uncertainty: Floats,
-    seen: SeenRows | None,
-    target: Target,
-    random_state: Seed,
+    old: Parts, data: LabelledLog, uncertainty: Floats, target: Target, random_state: Seed
 ) -> tuple[Rule | RuleSet, Report]:
-    """Certify a fixed score on a log in which a loss of NaN is no label."""
-    losses, by = data.losses, data.segments
-    if losses is None or np.isnan(losses).all():
+    """Certify the old guard's score on a log in which a loss of NaN is no label."""
+    losses, by, log = data.losses, data.segments, data.log
+    if losses is None or not (is_labelled := ~np.isnan(losses)).any():
         raise ValueError("calibrate needs labels or losses, but no row has one")
-    labelled = data.log.take(np.flatnonzero(~np.isnan(losses)))
-    if seen is not None and (share := seen.share_of(labelled.as_table())):
+    labelled = log.take(np.flatnonzero(is_labelled))
+    if old.seen is not None and (share := old.seen.share_of(labelled, losses[is_labelled])):
         raise ValueError(
             f"about {share:.0%} of the labelled rows are rows that the guard was fitted on, and a "
             "label that taught the score cannot certify it. Pass only rows that were logged since, "
             "or fit a new guard on all of them."
         )
     segments = np.zeros(len(losses), np.intp) if by is None else encode_labels(by, "by")[1]
-    rows = draw_rows([uncertainty, segments], np.isnan(losses) * 1.0, data.groups, random_state)
-    for segment in np.unique(segments):
-        own = rows[segments[rows] == segment]
-        _check_draw(uncertainty[own], ~np.isnan(losses[own]))
-    rule = target.rule(
-        uncertainty, losses, groups=data.groups, by=by, random_state=random_state, capped=True
+    _check_sampling(old, data, uncertainty, segments, random_state)
+    is_stored = np.zeros(len(losses), dtype=bool)
+    for voters in filter(None, old.score.voters):
+        assert labelled.embeddings is not None
+        is_stored[is_labelled] |= voters.neighbours.copies(labelled.embeddings)
+    notes: list[str] = []
+    inputs = [
+        uncertainty,
+        log.doubt,
+        segments,
+        *([] if log.embeddings is None else [log.embeddings]),
+    ]
+    options: dict[str, Any] = {"groups": data.groups, "by": by, "random_state": random_state}
+    options["copies"] = _copies(inputs, losses, is_stored, notes)
+    rule = target.rule(uncertainty, losses, capped=True, **options)
+    found = report(data, target, rule, uncertainty, slice(None))
+    return rule, replace(
+        found, signals=old.report.signals, n_taught=old.report.n_taught, notes=notes
     )
-    return rule, report(data, target, rule, uncertainty, slice(None))
 
 
 def report(
@@ -166,31 +178,80 @@ def report(
         ),
         baseline_coverage=None,
         labels_needed=labels_needed(rule, target, *tested, n_units),
-        notes=list(data.notes),
+        notes=[],
     )
 
 
-def _check_draw(uncertainty: Floats, is_labelled: NDArray[np.bool_]) -> None:
-    """Refuse labels that are clearly denser on one side of some score, up to the last of them."""
-    within = uncertainty <= uncertainty[is_labelled & (uncertainty < np.inf)].max(initial=-np.inf)
-    values, tie = np.unique(uncertainty[within], return_inverse=True)
-    if len(values) < 2:
-        return
+def _copies(
+    inputs: list[Any], losses: Floats, is_example: NDArray[np.bool_] | None, notes: list[str]
+) -> Codes | None:
+    """Mark retries, and rows among the examples: a rule must pass both with and without them.
+
+    Such a row is no evidence if it leaked into the log, and is traffic if examples recur.
+    """
+    copies = find_copies(inputs, losses)
+    if is_example is None or not is_example.any():
+        return copies
+    if (share := is_example.sum() / np.count_nonzero(~np.isnan(losses))) > 0.5:
+        raise ValueError(
+            f"{share:.0%} of the labelled rows are among the examples. A guarantee needs rows that "
+            "the model was not trained on: label other rows, or, if the model never saw these, "
+            "take them out of examples."
+        )
+    notes.append(
+        f"{is_example.sum():,} labelled rows are among the examples, so the rule had to pass "
+        "without them too."
+    )
+    return np.where(is_example, -1, np.arange(len(losses)) if copies is None else copies)
+
+
+def _check_sampling(
+    old: Parts, data: LabelledLog, uncertainty: Floats, segments: Codes, random_state: Seed
+) -> None:
+    """Refuse labels that are clearly no random draw of the traffic under some threshold."""
+    is_labelled, groups = ~np.isnan(data.losses), data.groups
+    sizes = np.ones(len(uncertainty)) if groups is None else np.bincount(groups)[groups]
+    rows = draw_rows([uncertainty, segments], is_labelled * 1.0, groups, random_state)
+    is_filtered = sizes.max() > 1 and old.report.coverage ** len(rows) < math.exp(-_NO_RANDOM_DRAW)
+    if is_filtered and coverage_of(old.rule, uncertainty, data.segments) == 1:
+        raise ValueError(
+            "the log holds only accepted rows, but with groups a row counts as its part of its "
+            "whole group. Pass the rejected rows too, with None as their label."
+        )
+    for segment in np.unique(segments):
+        own = rows[(segments[rows] == segment) & (uncertainty[rows] < np.inf)]
+        own = own[uncertainty[own] <= uncertainty[own[is_labelled[own]]].max(initial=-np.inf)]
+        if uneven := _uneven_labels(uncertainty[own], is_labelled[own], "an uncertainty"):
+            raise ValueError(
+                f"{uneven} Label all rows under a threshold, ties included, or a random sample of "
+                "them, and pass None for the others."
+            )
+        if uneven := _uneven_labels(sizes[own], is_labelled[own], "a group size"):
+            raise ValueError(
+                f"{uneven} Label rows at one rate, or whole groups. Or draw one row from all the "
+                "rows of each group, and pass only those."
+            )
+
+
+def _uneven_labels(values: Floats, is_labelled: NDArray[np.bool_], name: str) -> str | None:
+    """Say so if labels are clearly denser on one side of some value."""
+    levels, tie = np.unique(values, return_inverse=True)
+    if len(levels) < 2:
+        return None
 
     def log_likelihood(labelled: Any, rows: Any) -> Any:
         return xlogy(labelled, labelled / rows) + xlogy(rows - labelled, 1 - labelled / rows)
 
-    counts = np.array([np.bincount(tie, is_labelled[within]), np.bincount(tie)]).cumsum(axis=1)
+    counts = np.array([np.bincount(tie, is_labelled), np.bincount(tie)]).cumsum(axis=1)
     below, above = counts[:, :-1], counts[:, -1:] - counts[:, :-1]
     ratios = log_likelihood(*below) + log_likelihood(*above) - log_likelihood(*counts[:, -1])
-    if ratios[cut := ratios.argmax()] > _NO_RANDOM_DRAW:
-        raise ValueError(
-            "the labelled rows are no random draw of those under some threshold: "
-            f"{below[0, cut]:,.0f} of the {below[1, cut]:,.0f} rows with an uncertainty of up to "
-            f"{values[cut]:.7g} have a label, but {above[0, cut]:,.0f} of the next "
-            f"{above[1, cut]:,.0f}. Label all rows under a threshold, ties included, or a random "
-            "sample of them, and pass None for the others."
-        )
+    if ratios[cut := ratios.argmax()] <= _NO_RANDOM_DRAW:
+        return None
+    return (
+        f"the labelled rows are no random draw: {below[0, cut]:,.0f} of {below[1, cut]:,.0f} rows "
+        f"with {name} of up to {levels[cut]:.7g} have a label, but {above[0, cut]:,.0f} of the "
+        f"next {above[1, cut]:,.0f}."
+    )
 
 
 def _store_examples(

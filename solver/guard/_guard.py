@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.arrays import Floats, LabelsLike, MatrixLike, Seed, TableLike, VectorLike
-from solver._base.copies import SeenRows
 from solver._base.files import PathOrFile
 from solver._base.lazy import computed_together
 from solver.guard import _file
@@ -159,7 +158,7 @@ class Guard:
         given = {"labels": labels, "losses": losses, "groups": groups, "by": by}
         data = read_labelled_log(inputs, classes=classes, examples=examples, **given)
         score, rule, report = fit(data, target, random_state, bool(verbose))
-        seen = SeenRows.of(data.log.as_table()) if report.n_taught else None
+        seen = _file.FittedLog.of(data.log, data.losses) if report.n_taught else None
         return cls._of(_file.Parts(data.schema, score, rule, isinstance(by, str), report, seen))
 
     @property
@@ -269,7 +268,8 @@ class Guard:
         Parameters
         ----------
         labels, losses : array-like of shape (n,)
-            None or NaN where nobody labelled. Those rows give the coverage.
+            None or NaN where nobody labelled. Those rows give the coverage. With `groups` the
+            guarantee needs them too: pass every row of each group, accepted or not.
         logits, probabilities, certainty, predictions, embeddings, features, groups, by : array-like
             As in `audit`, of rows that `fit` did not have.
         risk, confidence, max_loss : float, optional
@@ -301,8 +301,7 @@ class Guard:
             )
         inputs = named_inputs(logits, probabilities, certainty, predictions, embeddings, features)
         data = self._read(inputs, labels, losses, groups, by, certifies=True)
-        rule, new = calibrate(data, self._score(data.log), parts.seen, target, random_state)
-        new = replace(new, signals=old.signals, n_taught=old.n_taught)
+        rule, new = calibrate(parts, data, self._score(data.log), target, random_state)
         return self._of(parts._replace(rule=rule, report=new))
 
     def save(self, path: PathOrFile) -> None:

@@ -1,6 +1,6 @@
 """What really happened in a log: its labels or losses, and the labels of the model's examples."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -63,8 +63,8 @@ class LabelledLog:
     groups: Codes | None
     segments: NDArray[Any] | None
     examples: Examples | None = None
-    #: What the guard's report should say of the reading.
-    notes: list[str] = field(default_factory=list)
+    #: Marks the rows that are among the examples.
+    is_example: NDArray[np.bool_] | None = None
 
 
 def read_labelled_log(
@@ -77,7 +77,7 @@ def read_labelled_log(
     by: Any = None,
     examples: Any = None,
 ) -> LabelledLog:
-    """Check all that a guard is fitted on. Rows that are among the examples are left out."""
+    """Check all that a guard is fitted on."""
     if (labels is None) == (losses is None):
         raise ValueError("give either labels or losses" + ("" if labels is None else ", not both"))
     known = computed_together(labels=labels, losses=losses, groups=groups, by=by, **inputs)
@@ -96,16 +96,10 @@ def read_labelled_log(
     groups, segments = _group_codes(groups, log), read_segments(by, log)
     if schema.has("certainty"):
         check_certainty(-log.doubt, losses, groups)
-    examples, notes = _read_examples(schema, log, examples, labels), []
-    if examples is not None and (is_copy := _copied_rows(examples, log)).any():
-        notes.append(f"{is_copy.sum():,} labelled rows are among the examples, and were left out.")
-        log, losses = log.take(~is_copy), losses[~is_copy]
-        labels, groups, segments = (
-            v if v is None else v[~is_copy] for v in (labels, groups, segments)
-        )
-    return LabelledLog(
-        schema, log, labels, losses, _group_codes(groups, log), segments, examples, notes
-    )
+    examples, is_example = _read_examples(schema, log, examples, labels), None
+    if examples is not None and log.embeddings is not None:
+        is_example = copies_among(examples.embeddings, log.embeddings)
+    return LabelledLog(schema, log, labels, losses, groups, segments, examples, is_example)
 
 
 def read_later_log(
@@ -188,18 +182,6 @@ def _refuse_sorted(schema: Schema, log: Log, inputs: dict[str, Any], errors: Flo
         is_sure = errors.mean() > min(claimed + _OVERCONFIDENCE + len(log) ** -0.5, 0.5)
     if is_sure:
         raise sorted_error(name)
-
-
-def _copied_rows(examples: Examples, log: Log) -> NDArray[np.bool_]:
-    assert log.embeddings is not None
-    is_copy = copies_among(examples.embeddings, log.embeddings)
-    if is_copy.mean() > 0.5:
-        raise ValueError(
-            f"{is_copy.mean():.0%} of the labelled rows are among the examples. A guarantee needs "
-            "rows that the model was not trained on: label other rows, or, if the model never saw "
-            "these, take them out of examples."
-        )
-    return is_copy
 
 
 def _read_examples(

@@ -251,3 +251,19 @@ def test_the_target_is_rarely_broken_where_every_rule_breaks_it(world):
     # A low confidence makes few samples telling. The bound is 0.25 plus two standard errors.
     broken, _ = guarantee.simulate(guarantee.WORLDS[world], n_samples=50, confidence=0.75)
     assert broken <= 0.37
+
+
+@pytest.mark.parametrize("n_groups", [317, 340, 343])
+def test_the_other_rows_of_groups_veto_a_lucky_draw(n_groups):
+    ones, groups = np.ones(5 * n_groups), np.arange(n_groups).repeat(5)
+    losses = np.tile([0, 0, 0, 0, 1], n_groups)
+    assert (
+        coverage(
+            {"certainty": ones, "features": ones},
+            losses,
+            {"certainty": [1], "features": [1]},
+            groups=groups,
+            risk=0.199,
+        )
+        == 0
+    )

@@ -238,11 +238,11 @@ def test_dicts_are_never_read_by_position():
 
 
 @pytest.mark.parametrize("decimals", [15, 2])
-def test_labelled_rows_among_the_examples_are_left_out(decimals):
+def test_labelled_rows_among_the_examples_are_no_evidence(decimals):
     (inputs, labels), (others, other_labels) = make_log(500), make_log(500, seed=1)
     stored = np.r_[inputs["embeddings"][:40].round(decimals), others["embeddings"]]
     guard = fit(**inputs, labels=labels, examples=(stored, np.r_[labels[:40], other_labels]))
-    assert guard.to_dict()["n_rows"] == 460
+    assert guard.rule.certificate.n_copies == 40
     assert "40 labelled rows are among the examples" in " ".join(str(guard).split())
     with pytest.raises(ValueError, match="of the labelled rows are among the examples"):
         fit(**inputs, labels=labels, examples=(inputs["embeddings"].round(decimals), labels))

@@ -137,3 +137,64 @@ def test_a_guard_of_version_1_can_be_renewed():
     renewed = guard.calibrate(**inputs, labels=labels)
     assert np.array_equal(renewed.decide(**inputs).uncertainty, guard.decide(**inputs).uncertainty)
     assert renewed.rule.certificate.n_rows == 1000
+
+
+def grouped_guard():
+    certainty = np.linspace(0, 1, 2000)
+    return Guard.fit(certainty=certainty, losses=certainty < 0.5, groups=range(2000), risk=RISK)
+
+
+def test_labels_that_favour_small_groups_are_refused():
+    groups = np.repeat(np.arange(600), np.tile([1, 10], 300))
+    certainty = np.random.default_rng(0).random(len(groups))
+    one_of_each = only(np.diff(groups, prepend=-1) > 0, 0)
+    with pytest.raises(ValueError, match="group size"):
+        grouped_guard().calibrate(certainty=certainty, losses=one_of_each, groups=groups)
+
+
+def test_groups_must_come_with_their_rejected_rows():
+    certainty = np.random.default_rng(0).uniform(0.6, 1, 1000)
+    with pytest.raises(ValueError, match="only accepted rows"):
+        grouped_guard().calibrate(
+            certainty=certainty, losses=np.zeros(1000), groups=np.arange(1000) // 5
+        )
+
+
+def test_the_fitted_log_is_recognized_although_its_rows_are_of_few_kinds():
+    rng = np.random.default_rng(0)
+    kinds, losses = rng.choice(list("abcdefgh"), 3000), 1.0 * (rng.random(3000) < 0.02)
+    guard = Guard.fit(features=kinds[:1000], losses=losses[:1000], coverage=0.5)
+    with pytest.raises(ValueError, match="about 33% of the labelled rows"):
+        guard.calibrate(features=kinds, losses=losses, risk=RISK)
+    assert (
+        guard.calibrate(features=kinds[1000:], losses=losses[1000:], risk=RISK).rule.threshold > -9
+    )
+
+
+@pytest.mark.parametrize("method", ["fit", "calibrate"])
+@pytest.mark.parametrize(("repeated_rate", "other_rate"), [(0.6, 0.0), (0.0, 0.11)])
+def test_a_rule_must_pass_with_and_without_rows_among_the_examples(
+    method, repeated_rate, other_rate
+):
+    """Their errors count if examples recur, and their successes do not if they leaked."""
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(3, size=6000)
+    embeddings, logits = (
+        4 * np.eye(3, 16)[kinds] + rng.normal(size=(6000, 16)),
+        np.eye(3)[kinds] * 3,
+    )
+    options = {"examples": (embeddings[:3000], kinds[:3000]), "risk": RISK}
+
+    def log(rows, rates):
+        is_wrong = rng.random(len(rows)) < rates
+        return {
+            "logits": logits[rows],
+            "embeddings": embeddings[rows],
+            "labels": (kinds[rows] + is_wrong) % 3,
+        }
+
+    guard, rows = Guard.fit(**log(np.arange(3000, 3500), 0), **options), np.r_[:200, 4000:4300]
+    mixed = log(rows, np.where(rows < 3000, repeated_rate, other_rate))
+    with pytest.warns(UnmetTargetWarning):
+        new = Guard.fit(**mixed, **options) if method == "fit" else guard.calibrate(**mixed)
+    assert "200 labelled rows are among the examples" in " ".join(str(new).split())

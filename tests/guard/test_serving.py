@@ -114,12 +114,13 @@ def test_a_pickle_is_the_saved_form_and_keeps_labels_of_any_type():
     assert_same_decision(pickle.loads(pickled).decide(**inputs), guard.decide(**inputs))
 
 
-def test_a_guard_keeps_no_category_that_is_rare_or_unused():
-    inputs, losses = feature_log(1500)
-    table = inputs["features"].assign(colour="secret " + inputs["features"].colour)
-    table.loc[:2, "channel"] = "private"
-    pickled = pickle.dumps(Guard.fit(**inputs | {"features": table}, losses=losses, risk=0.05))
-    assert [word in pickled for word in (b"phone", b"secret", b"private")] == [True, False, False]
+@pytest.mark.parametrize("is_telling", [False, True])
+def test_a_guard_keeps_no_category_that_is_rare_or_unused(is_telling):
+    channel = np.array(["private"] * 4 + ["phone", "web"] * 498)
+    logits = np.linspace(1, 6, 1000)
+    losses = channel == "phone" if is_telling else np.zeros(1000)
+    pickled = pickle.dumps(Guard.fit(logits=logits, features=channel, losses=losses, risk=0.05))
+    assert (b"phone" in pickled, b"private" in pickled) == (is_telling, False)
 
 
 def test_a_decision_on_one_row_is_true_only_if_accepted():
