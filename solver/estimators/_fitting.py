@@ -27,7 +27,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import has_fit_parameter
 
 from solver._base.arrays import Floats, as_integer
-from solver._base.labels import Codes
+from solver._base.labels import Codes, encode_labels
 from solver._learning.progress import track
 from solver._learning.score import Score, Signals
 from solver._learning.spending import count_first_rows, draw_rows, spend_labels
@@ -55,6 +55,8 @@ _SHARE_IF_FROZEN, _SHARE_OTHERWISE = 1 / 2, 1 / 3
 _SHARE_BESIDE_TREES, _MIN_ERRORS_ALLOWED = 0.6, 8
 # Trees that have seen fewer errors get no weight anyway.
 _MIN_ERRORS_SEEN = 3
+# Retries may differ in this share of their labels. A higher one takes more honest tables for them.
+_RELABELLED = 0.02
 # More folds would bring a validation's clones closer to the real ones, at one more fit each.
 _INNER_FOLDS = 3
 _ENSEMBLES = (StackingClassifier, StackingRegressor, VotingClassifier, VotingRegressor)
@@ -75,9 +77,9 @@ def observe(model: Any, rows: Rows, task: Task, judge: Task | None = None) -> Ro
 
 
 def set_rule(
-    target: Target | None, score: FittedScore, rows: Rows, seed: Any, trained: Hashes | None = None
+    target: Target | None, score: FittedScore, rows: Rows, seed: Any, trained: Rows | None = None
 ) -> Rule:
-    """Return the rule for these observed rows. `trained` holds the keys of rows that trained."""
+    """Return the rule for these observed rows. `trained` are the other rows of the fit."""
     if target is None:
         return Rule(math.inf, 1.0)
     uncertainty = score(rows.X, rows.outputs)
@@ -91,11 +93,28 @@ def set_rule(
     return target.rule(snap_to_threshold(uncertainty, threshold), rows.losses, **options)  # type: ignore[no-any-return]
 
 
-def _copies(rows: Rows, trained: Hashes | None) -> Codes | None:
+def _copies(rows: Rows, trained: Rows | None) -> Codes | None:
     """Return a code that retries of one request share, which is -1 if one of them has trained."""
-    if rows.keys is None or (codes := find_copies([rows.keys], rows.losses)) is None:
+    if rows.keys is None:
         return None
-    return codes if trained is None else np.where(np.isin(rows.keys, trained), -1, codes)
+    codes = find_copies([rows.keys], rows.losses)
+    if trained is None or trained.keys is None:
+        return codes
+    # A pair that the split has parted shows only among all rows, and a model may know it by heart.
+    if codes is None and _are_retried(
+        np.append(trained.keys, rows.keys), np.append(trained.y, rows.y)
+    ):
+        codes = np.unique(rows.keys, return_inverse=True)[1]
+    return None if codes is None else np.where(np.isin(rows.keys, trained.keys), -1, codes)
+
+
+def _are_retried(keys: Hashes, y: Any) -> bool:
+    """Whether equal rows share their label as copies do, and not as rows of a discrete table."""
+    labels = encode_labels(y, "y")[1]
+    _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
+    n_relabelled = np.count_nonzero(labels != labels[firsts][codes])
+    is_alike = n_relabelled <= _RELABELLED * (len(keys) - len(firsts))
+    return is_alike and find_copies([keys], labels[firsts][codes].astype(np.float64)) is not None
 
 
 class Fit(NamedTuple):
@@ -128,11 +147,10 @@ class Fitter:
 
     def fit(self, rows: Rows) -> Fit:
         if self._certifies and rows.groups is None:
-            rows = replace(rows, keys=request_keys(rows.X))
+            rows = replace(rows, keys=(keys := request_keys(rows.X)))
             # Where every request was logged equally often, its copies are simply a group.
-            _, codes, counts = np.unique(rows.keys, return_inverse=True, return_counts=True)  # type: ignore[arg-type]
-            labels = self.task.encode(rows.y).astype(np.float64)
-            if np.ptp(counts) == 0 and find_copies([codes], labels) is not None:
+            _, codes, counts = np.unique(keys, return_inverse=True, return_counts=True)
+            if np.ptp(counts) == 0 and _are_retried(keys, rows.y):
                 rows = replace(rows, groups=codes, keys=None)
         return self._fit_frozen(rows) if is_frozen(self.estimator) else self._fit_with_model(rows)
 
@@ -152,7 +170,7 @@ class Fitter:
         split = self._hold_out(rows, self.calibration_share or _SHARE_IF_FROZEN, rows.losses)
         training, held_out = map(rows.take, split)
         score = self._learn(model, training)
-        return Fit(model, score, set_rule(target, score, held_out, rng, training.keys), rows)
+        return Fit(model, score, set_rule(target, score, held_out, rng, training), rows)
 
     def _spend_labels(self, model: Any, rows: Rows, target: Target) -> tuple[FittedScore, Rule]:
         """Grow trees on a random share, and have their estimates weighed as a guard's signals."""
@@ -222,9 +240,7 @@ class Fitter:
                 target.check(crossed.losses)
             score = self._learn(model, crossed, trainer.validation_splits(training), training)
         rows = held_out or rows
-        return Fit(
-            model, score, set_rule(target, score, rows, self.options.rng, training.keys), rows
-        )
+        return Fit(model, score, set_rule(target, score, rows, self.options.rng, training), rows)
 
     def _hold_out(
         self, rows: Rows, share: float, outcomes: Floats, classes: Codes | None = None

@@ -188,3 +188,18 @@ def test_a_model_that_memorizes_retries_certifies_nothing(most_copies):
     model = SelectiveClassifier(KNeighborsClassifier(1), score_model="baseline", risk=0.3)
     with pytest.warns(UnmetTargetWarning):
         assert not model.set_params(random_state=0).fit(X, y).accept(X).any()
+
+
+def test_a_few_rows_that_were_logged_twice_are_no_evidence_once_learned():
+    X, y = noisy_region(600)
+    X, y = np.r_[X, X[:90]], np.r_[y, y[:90]]
+    model = SelectiveClassifier(KNeighborsClassifier(1), score_model="baseline", risk=0.5)
+    assert model.set_params(random_state=0).fit(X, y).rule_.certificate.n_copies > 25
+
+
+def test_rows_of_a_discrete_table_recur_honestly():
+    rng = np.random.default_rng(0)
+    X = rng.integers(8, size=(3000, 3))
+    y = (X.sum(axis=1) > 10) ^ (rng.random(3000) < 0.05)
+    model = SelectiveClassifier(LogisticRegression(), score_model="baseline", risk=0.1)
+    assert model.set_params(random_state=0).fit(X, y).accept(X).all()
