@@ -4,6 +4,7 @@ Rows are taken by position. No split parts a group.
 """
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
@@ -215,8 +216,7 @@ def as_rows(X: Any, model: Any = None) -> Any:
         if is_narrow(tensor) and not _can_read(model, X):
             X = map_tensors(lambda each: each.float(), X)
     frame_names(X, "X")  # It refuses a lazy table.
-    if sparse.issparse(X):
-        X = X.tocsr()
+    X = X.tocsr() if sparse.issparse(X) else _without_text_views(X)
     if X is None or isinstance(X, str | bytes | dict | set) or np.isscalar(X):
         raise TypeError(
             f"X must be an array, a data frame or a list of rows, got {type(X).__name__}"
@@ -314,6 +314,22 @@ def check_columns(estimator: Any, X: Any, *, reset: bool) -> None:
         estimator._column_names = frame_names(X, "X")
     else:
         check_names(getattr(estimator, "_column_names", None), frame_names(X, "X"), "X")
+
+
+def _without_text_views(X: Any) -> Any:
+    """Arrow cannot take rows of its `string_view`, which is what polars hands it."""
+    if (arrow := sys.modules.get("pyarrow")) is None:
+        return X
+    view, text = arrow.string_view(), arrow.large_string()
+    if isinstance(X, arrow.Table | arrow.RecordBatch) and view in X.schema.types:
+        return X.cast(arrow.schema(f.with_type(text) if f.type == view else f for f in X.schema))
+    if isinstance(X, arrow.Array | arrow.ChunkedArray) and X.type == view:
+        return X.cast(text)
+    if hasattr(X, "iloc"):
+        kinds = X.dtypes.items() if X.ndim == 2 else [(X.name, X.dtype)]
+        views = {n: type(k)(text) for n, k in kinds if getattr(k, "pyarrow_dtype", None) == view}
+        return X.astype(views) if views else X
+    return X
 
 
 def _can_read(model: Any, X: Any) -> bool:

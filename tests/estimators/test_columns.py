@@ -151,3 +151,12 @@ def test_tensors_as_rows(log):
     expected = ranker.fit(plain, log[1]).predict(plain)
     for rows in (X, list(X)):
         assert_array_equal(ranker.fit(rows, torch.tensor(log[1])).predict(rows), expected)
+
+
+@pytest.mark.parametrize(
+    "hold", [pa.table, pa.record_batch, lambda c: pa.table(c).to_pandas(types_mapper=pd.ArrowDtype)]
+)
+def test_arrow_string_views_are_text(hold):
+    words = list("abcde" * 8)
+    viewed = hold({"x": pa.array(words, pa.string_view())})
+    assert_array_equal(scores(viewed), scores(pd.DataFrame({"x": words})))
