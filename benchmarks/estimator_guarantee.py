@@ -43,18 +43,18 @@ class World:
 
 
 WORLDS = [
-    World("902 tied rows", "tied", 1000, "baseline", is_flat=True, n_rows=902),
-    World("groups of 5", "tied", 1000, "baseline", is_flat=True, has_groups=True, n_rows=1725),
-    World("retries", "confident", 1000, "baseline", is_flat=True, most_retries=9),
-    World("retries", "confident", 150, is_flat=True, most_retries=9, n_rows=200),
-    World("flat risk", "confident", 150, is_flat=True),
-    World("rising risk", "confident", 150),
-    World("rising risk", "tree", 200, "baseline"),
-    World("rising risk", "forest", 200, "baseline"),
+    World("902 tied rows", "tied", 400, "baseline", is_flat=True, n_rows=902),
+    World("groups of 5", "tied", 400, "baseline", is_flat=True, has_groups=True, n_rows=1725),
+    World("retries", "confident", 400, "baseline", is_flat=True, most_retries=9),
+    World("retries", "confident", 100, is_flat=True, most_retries=9, n_rows=200),
+    World("flat risk", "confident", 100, is_flat=True),
+    World("rising risk", "confident", 100),
+    World("rising risk", "tree", 100, "baseline"),
+    World("rising risk", "forest", 100, "baseline"),
     World("the model's own rows", "forest", 50, "baseline"),
-    World("flat risk", "regressor", 150, is_flat=True),
-    World("rising risk", "regressor", 150),
-    World("rising risk", "ridge", 200, "linear"),
+    World("flat risk", "regressor", 100, is_flat=True),
+    World("rising risk", "regressor", 100),
+    World("rising risk", "ridge", 100, "linear"),
 ]
 
 

@@ -191,7 +191,7 @@ def columns_for_score(model: Any, task: Task, X: Any, extra: Codes | None) -> Co
     model answers. That holds however a pipeline, a wrapper or a function picks its columns.
     """
     *transformers, last = pipeline_steps(model)
-    reads_all = _is_from_library(last)
+    reads_all = is_from_library(last)
     if extra is None or (reads_all and not transformers) or _count_columns(X) == 1:
         return None
 
@@ -212,10 +212,8 @@ def columns_for_score(model: Any, task: Task, X: Any, extra: Codes | None) -> Co
     return np.setdiff1d(np.flatnonzero(in_use), unread)
 
 
-def is_tabular(model: Any, X: Any) -> bool:
-    """Whether a library's model reads a table of few columns, and not text or embeddings."""
-    is_narrow = 1 < _count_columns(X) <= _WIDEST_TABLE and width(X) <= _WIDEST_TABLE
-    return is_narrow and _is_from_library(pipeline_steps(model)[-1])
+def is_narrow_table(X: Any) -> bool:
+    return 1 < _count_columns(X) <= _WIDEST_TABLE and width(X) <= _WIDEST_TABLE
 
 
 def _count_columns(X: Any) -> int:
@@ -227,12 +225,12 @@ def _count_columns(X: Any) -> int:
     return int(shape[1]) if len(shape) == 2 else 1
 
 
-def _is_from_library(model: Any) -> bool:
+def is_from_library(model: Any) -> bool:
     """Whether a library made the model, and it holds no other that might pick its own columns."""
     if type(model).__module__.split(".")[0] not in _LIBRARIES or not hasattr(model, "get_params"):
         return False
     held = [each for each in model.get_params().values() if hasattr(each, "predict")]
-    return not hasattr(model, "steps") and all(map(_is_from_library, held))
+    return not hasattr(model, "steps") and all(map(is_from_library, held))
 
 
 def _are_read(
@@ -242,8 +240,11 @@ def _are_read(
     rows, donors = np.hstack([_unlike_pairs(source, column, n_rows) for column in columns])
     places = np.repeat(columns, n_rows)
     original, changed = _with_cells(X, rows, rows, places), _with_cells(X, rows, donors, places)
+    if hasattr(X, "iloc") and not _answers(response, original):  # Rows recur in the index now.
+        original, changed = original.reset_index(drop=True), changed.reset_index(drop=True)
+    first, again = response(original), response(original)
     try:
-        first, again, other = response(original), response(original), response(changed)
+        other = response(changed)
     except Exception:  # A model that refuses the change has read it.
         if len(columns) == 1:
             return np.array([True])
@@ -252,6 +253,14 @@ def _are_read(
     # What the model draws at random shows nothing.
     follows = _differs(first, other)[:, np.flatnonzero(_differs(first, again).sum(axis=0) == 0)]
     return np.asarray(np.asarray(follows.sum(axis=1)).reshape(len(columns), n_rows).any(axis=1))
+
+
+def _answers(response: Callable[[Any], Any], X: Any) -> bool:
+    try:
+        response(X)
+    except Exception:
+        return False
+    return True
 
 
 def _unlike_pairs(source: Any, column: int, n_rows: int) -> Codes:
@@ -275,7 +284,8 @@ def _with_cells(X: Any, rows: Codes, donors: Codes, places: Codes) -> Any:
         for row, donor, place in zip(taken, donors, places, strict=True):
             row[place] = X[donor][place]
     elif frame_names(X) is None:
-        taken[each, places] = X[donors, places]
+        taken = taken if hasattr(taken, "clone") else np.array(taken)
+        taken[each, places] = take_rows(X, donors)[each, places]
     else:
         for place in np.unique(places).tolist():
             sources = np.where(places == place, donors, rows)

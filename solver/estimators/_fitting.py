@@ -40,8 +40,15 @@ from solver.estimators._choosing import (
     shortage_of_errors,
     warn_of_fallback,
 )
-from solver.estimators._encoding import Encoder, columns_for_score, is_tabular, learn_encoder
+from solver.estimators._encoding import (
+    Encoder,
+    columns_for_score,
+    is_from_library,
+    is_narrow_table,
+    learn_encoder,
+)
 from solver.estimators._forest import LossEstimates
+from solver.estimators._outputs import pipeline_steps
 from solver.estimators._rows import Options, Outputs, Rows, Split, folds, map_blocks, take_rows
 from solver.estimators._seen import Hashes, refuse_training_rows, request_keys, row_hashes
 from solver.estimators._tasks import PROBABILITIES_FOR_LABELS, Classification, Task
@@ -178,16 +185,20 @@ class Fitter:
         drawn = draw_rows([row_hashes(rows.X)], rows.losses, rows.groups, rng)
         n_first = count_first_rows(len(drawn), target, has_log_odds=True, large=True)
         share = self.calibration_share
-        if is_tabular(model, rows.X) and len(drawn) * target.unit_risk >= _MIN_ERRORS_ALLOWED:
+        is_tabular = is_narrow_table(rows.X) and is_from_library(pipeline_steps(model)[-1])
+        if is_tabular and len(drawn) * target.unit_risk >= _MIN_ERRORS_ALLOWED:
             share = share or _SHARE_BESIDE_TREES
         if share is not None:
             n_first = min(_count_training(len(drawn), share), MAX_ROWS_FOR_AUTO)
         if n_first == 0:
             return (score := baseline_score(rows)), set_rule(target, score, rows, rng)
         units = np.arange(len(rows)) if rows.groups is None else rows.groups
-        others = np.setdiff1d(np.flatnonzero(np.isin(units, units[drawn[:n_first]])), drawn)
-        first = rows.take(np.append(drawn[:n_first], others[: MAX_ROWS_FOR_AUTO - n_first]))
-        rest = rows.take(drawn[n_first:])
+        others = np.setdiff1d(np.arange(len(rows)), drawn)
+        trains = np.isin(units[others], units[drawn[:n_first]])
+        first = rows.take(np.append(drawn[:n_first], others[trains])[:MAX_ROWS_FOR_AUTO])
+        # The other rows of a tested group never train, but can veto a lucky draw.
+        order = np.append(drawn, others[~trains])
+        rest = rows.take(order[n_first:])
         if shortage := shortage_of_errors(first, "auto", _MIN_ERRORS_SEEN):
             warn_of_fallback(shortage)
             return (score := baseline_score(rest)), set_rule(target, score, rest, rng)
@@ -198,16 +209,16 @@ class Fitter:
         out_of_fold = estimates.fit_transform(first, self.options)[:n_first]
         learned = WeighedEstimates(encoder, estimates, Score())
         numbers = learned.numbers(rest.X, rest.outputs.numbered_within(classes))
-        signals = _signals(baseline[drawn], np.vstack([out_of_fold, numbers]))
+        signals = _signals(baseline[order], np.vstack([out_of_fold, numbers]))
         copies = _copies(rows, None)
         weighing, rule, _ = spend_labels(
             signals,
-            rows.losses[drawn],
+            rows.losses[order],
             target,
             n_first=n_first,
             has_log_odds=False,
-            groups=None if rows.groups is None else rows.groups[drawn],
-            copies=None if copies is None else copies[drawn],
+            groups=None if rows.groups is None else rows.groups[order],
+            copies=None if copies is None else copies[order],
             random_state=rng,
         )
         areas = [aurc(each[n_first:], rest.losses) for each in (weighing(signals), signals.doubt)]

@@ -175,19 +175,27 @@ class Seen:
     rows: SeenRows | None
     groups: SeenRows | None
     is_one_column: bool = False
+    columns: Codes | None = None
     #: Whether `rows` is a sketch of their hashes, which is all that 0.2.0 kept.
     is_of_hashes: bool = False
     #: Each group's mean label, if the groups are just numbered 0, 1, 2, ... It is never pickled.
     means: Floats | None = None
 
     @classmethod
-    def of(cls, rows: Rows, groups: Any) -> "Seen":
+    def of(cls, rows: Rows, groups: Any, columns: Codes | None) -> "Seen":
+        """Sketch only these `columns`: one could try out each value of another, such as a label."""
         ids, means = _ids_and_means(rows, groups)
-        sketch = SeenRows.of(_for_sketch(rows.X, is_one_column := is_ragged(rows.X)))
-        total = int(labelled_hashes(rows).sum())
-        return cls(
-            total, sketch, None if ids is None else SeenRows.of(ids), is_one_column, False, means
+        total, of_groups = (
+            int(labelled_hashes(rows).sum()),
+            None if ids is None else SeenRows.of(ids),
         )
+        seen = cls(total, None, of_groups, is_ragged(rows.X), columns, means=means)
+        return replace(seen, rows=SeenRows.of(seen._cells(rows.X)))
+
+    def _cells(self, X: Any) -> Any:
+        if self.columns is None or len(self.columns) == 0:
+            return X if sparse.issparse(X) else as_table(X, self.is_one_column)
+        return as_table(X).pick(self.columns.tolist())
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(replace(self, means=None))
@@ -200,7 +208,7 @@ class Seen:
         elif self.is_of_hashes:
             share = self.rows.share_of(hashes >> np.uint64(12))  # A float holds no more bits.
         else:
-            share = self.rows.share_of(_for_sketch(rows.X, self.is_one_column))
+            share = self.rows.share_of(self._cells(rows.X))
         if share := share or float(int(hashes.sum()) == self.total):
             raise ValueError(
                 f"About {share:.0%} of X are rows that fit has seen, and a guarantee from them "
@@ -216,10 +224,6 @@ class Seen:
                 "and a guarantee from them would be false. Calibrate on other groups, or if these "
                 "are others, give them new labels."
             )
-
-
-def _for_sketch(X: Any, is_one_column: bool) -> Any:
-    return X if sparse.issparse(X) else as_table(X, is_one_column)
 
 
 def _ids_and_means(rows: Rows, groups: Any) -> tuple[Hashes | None, Floats | None]:

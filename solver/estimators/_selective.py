@@ -24,7 +24,7 @@ from solver._base.arrays import (
     as_number,
 )
 from solver._base.lazy import computed_together
-from solver.estimators._encoding import checked_extra_columns
+from solver.estimators._encoding import checked_extra_columns, columns_for_score, is_narrow_table
 from solver.estimators._fitting import Fitter, checked_cv, is_frozen, observe, set_rule
 from solver.estimators._rows import (
     Inputs,
@@ -107,7 +107,8 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         fitter = Fitter(self.estimator, task, target, options, cv, share, extra)
         model, score, rule, observed = fitter.fit(rows)
         watch = None if self.risk is None else ModelWatch.of(model, task, observed)
-        seen = Seen.of(rows, groups)
+        read = columns_for_score(model, task, rows.X, extra) if is_narrow_table(X) else None
+        seen = Seen.of(rows, groups, read)
         # Nothing is stored before here, so a fit that fails leaves the last one intact.
         check_columns(self, X, reset=True)
         self.estimator_, self._task, self._score, self._seen = model, task, score, seen

@@ -123,3 +123,24 @@ def test_a_pickle_does_not_say_which_groups_had_which_labels():
     # All that differs is one sum over all rows, of 8 bytes.
     pieces = [{saved[k : k + 8] for k in range(len(saved))} for saved in (first, second)]
     assert len(pieces[0] - pieces[1]) < 40
+
+
+def test_a_pickle_does_not_depend_on_a_column_that_the_model_drops():
+    X, y = noisy_region(500)
+    model = SelectiveClassifier(FrozenEstimator(Own()), score_model="baseline", random_state=0)
+    saved = [pickle.dumps(clone(model).fit(np.c_[X, secret], y)) for secret in (y, 1 - y)]
+    pieces = [{each[k : k + 8] for k in range(len(each))} for each in saved]
+    assert len(pieces[0] - pieces[1]) < 40
+
+
+def test_a_step_that_aligns_on_the_index_still_drops_its_columns():
+    def aligned(table):
+        return table[["a"]].join(table[["b"]], validate="1:1")
+
+    X, y = noisy_region(300)
+    table = pd.DataFrame(named(np.c_[X, y]))
+    model = SelectiveClassifier(
+        make_pipeline(FunctionTransformer(aligned), LogisticRegression()), **LINEAR
+    )
+    scores = model.fit(table, y).uncertainty(table)
+    np.testing.assert_array_equal(model.uncertainty(table.assign(d=0)), scores)
