@@ -15,7 +15,7 @@ from solver._base.arrays import Floats, as_column
 from solver._base.errors import Names, RowError, renumbered
 from solver._base.labels import as_label_column
 from solver._base.lazy import is_table, joint_graph, layer_of, require_same_order
-from solver._base.tables import as_names, is_dask
+from solver._base.tables import as_matrix, as_names, is_dask
 from solver._base.threads import Threads
 from solver._distributed.features import ChunkedFeatures, ChunkedMatrix
 from solver._distributed.oracle import ChunkOracle, Parts, draw_rows, require_alike, sample_size
@@ -161,8 +161,9 @@ def check_collection(value: Any, name: str) -> None:
         raise TypeError(f"{name} must be a Dask array or table, got {type(value).__name__}")
     shape = shape_of(value)
     if name == "features" and len(shape) != 2:
-        hint = "; a single feature needs reshape(-1, 1)" if len(shape) == 1 else ""
-        raise ValueError(f"features must have shape (rows, columns), got {shape}{hint}")
+        if not math.isnan(sum(shape)):
+            as_matrix(np.broadcast_to(0.0, shape))  # The usual error, with its advice.
+        raise ValueError(f"features must have shape (rows, columns), got {shape}")
     if len(shape) not in (1, 2):
         raise ValueError(f"{name} must hold one value per row, got shape {shape}")
 

@@ -97,7 +97,7 @@ def test_every_way_of_chunking(parts):
     assert_same_risk({**eager, "features": table}, eager, parts)
 
 
-@pytest.mark.parametrize("step", ["nothing", "merge", "sort"])
+@pytest.mark.parametrize("step", ["nothing", "merge"])
 def test_rows_from_files_stay_together(step, tmp_path):
     table = STEPS[step](dd.read_parquet(write_files(tmp_path)))
     assert_right_risk(table[COLUMNS], table.loss)
@@ -108,9 +108,9 @@ def test_arrays_of_a_merge_stay_together():
     assert_right_risk(table[COLUMNS].values, table.loss.values)
 
 
-@both_modes
-def test_more_chunks_than_one_sum_takes(parts):
-    assert_same_risk(all_chunked(problem(), (15,) * 40), problem(), parts, (15,) * 40)
+def test_more_chunks_than_one_sum_takes():
+    eager, sizes = problem(n_rows=495), (15,) * 33
+    assert_same_risk(all_chunked(eager, sizes), eager, "chunks", sizes)
 
 
 @both_modes

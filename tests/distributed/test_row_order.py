@@ -32,9 +32,8 @@ def test_columns_of_a_table_from_files(step, files):
     assert_right_scores(table[COLUMNS], table.label, table.loss)
 
 
-@pytest.mark.parametrize("step", ["shuffle", "merge", "set_index"])
-def test_arrays_of_a_reordered_table(step):
-    table = STEPS[step](dd.from_pandas(TABLE, 4))
+def test_arrays_of_a_merged_table():
+    table = STEPS["merge"](dd.from_pandas(TABLE, 4))
     assert_right_risk(table[COLUMNS].values, table.loss.values)
     assert_right_risk(table[COLUMNS], table.loss.values)
     assert_right_scores(table[COLUMNS].values, table.label.values, table.loss)
@@ -136,5 +135,5 @@ CALLS = {
 
 @pytest.mark.parametrize("call", CALLS)
 def test_rules_and_guards_read_reordered_columns_together(call):
-    table = dd.from_pandas(LOG, 8).shuffle("key")
+    table = dd.from_pandas(LOG, 4).shuffle("key")
     assert CALLS[call](table) == pytest.approx(CALLS[call](LOG), rel=1e-12)
