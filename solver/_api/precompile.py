@@ -23,7 +23,6 @@ def precompile() -> None:
         short, long = sparse.csr_array(dense), sparse.csr_array(dense)
         long.indices, long.indptr = long.indices.astype(np.int64), long.indptr.astype(np.int64)
         for features in dense, np.asfortranarray(dense), short, long:
-            options = {"predictions": predictions, "standardize": predictions is None}
-            solve(features, losses, 1e-3, method="bundle", tol=0.1, dual=True, **options)
-    solve(matrix, losses, 1e-3, parts=2, method="bundle")
+            solve(features, losses, 1e-3, predictions=predictions, standardize=True, tol=0.1)
+    solve(matrix, losses, 1e-3, parts=2, dual=True)
     solve(matrix, losses, 1e-3, method="splitting")

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 # With fewer weights than this for each row the risk is nearly smooth, and splitting won none of the
 # problems measured. It then only takes over from a stalled bundle, and on at most this many rows,
-# since it needs several times the memory. Below the second freedom it never starts.
+# since it needs several times the memory. Below the second freedom it never starts, and the same
+# holds as below the first if the weights are few.
 _LEAST_FREEDOM, _STARTING_FREEDOM, _MOST_ROWS = 0.05, 0.15, 1_000_000
 # A short run of a method: its set-up, and this many oracle calls or iterations.
 _SHORT_RUN = 30
@@ -73,7 +74,8 @@ class Auto:
             _Bundle(oracle, regularizer),
             _Splitting(oracle, regularizer, tol),
         )
-        self._is_smooth = self._dimension < max(_FEW, _LEAST_FREEDOM * self._n_rows)
+        least = _STARTING_FREEDOM if self._dimension <= _FEW else _LEAST_FREEDOM
+        self._is_smooth = self._dimension < least * self._n_rows
         # A resumed bundle has lost its planes, while splitting's whole state is the duals.
         self._is_smooth &= oracle.latest_duals is None or self._n_rows > _MOST_ROWS
 
@@ -262,7 +264,8 @@ class _Splitting(_Runner):
 
     def short_run(self, C: float) -> float:
         """Its iterations grow like the fourth root of the hardness."""
-        return self.set_up + self.shortest_turn * max(1, self.hardness(0) / C / _EASY) ** 0.25
+        stretch = math.pow(max(1.0, self.hardness(0) / C / _EASY), 0.25)
+        return self.set_up + stretch * self.shortest_turn
 
     @cached_property
     def freedom(self) -> float:

@@ -7,6 +7,7 @@ What joins the labels, the shift and any shared weights, is a *border* of extra 
 An eigendecomposition would serve every strength, but costs more than the few factors of a solve.
 """
 
+import math
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -59,7 +60,7 @@ class DenseRegression:
         self._wide_rows, self._tall_rows = order[~is_in_tall], order[is_in_tall]
         self._tall_importance = importance[self._tall_rows]
         self._copy = np.empty((len(self._tall_rows), layout.width), dtype)
-        own_labels = features.labels[self._tall_rows] if layout.has_labels else None
+        own_labels = features.labels[self._tall_rows].astype(np.intp) if layout.has_labels else None
         self._tall = in_memory(self._copy, own_labels, layout)
         firsts = layout.is_shared * layout.width + width * np.flatnonzero(self._is_tall)
         self._tall_weights = (firsts[:, None] + np.arange(width)).ravel()  # Their places in theta.
@@ -91,9 +92,8 @@ class DenseRegression:
         if layout.is_shared:
             self._border[1:] = 0.0
             self._border[1:, order] = self._read(order)[:, :-1].T
-        self._penalty: Floats | float | None = None
+        self._penalty: Floats | float = math.nan  # None yet.
 
-        # Set-up is work too, so callers can count it before they pay for it.
         self._gram_work = counts[used] * width * (_GATHER_WORK + sides / 2 / _PRODUCTS_PER_ENTRY)
         self._gram_work += 3 * _BLOCK_WORK
         self._factor_work = sides**2 * (2 + sides / 5 / _PRODUCTS_PER_ENTRY) + _BLOCK_WORK
@@ -103,7 +103,7 @@ class DenseRegression:
 
     def prepare(self, strength: float, penalty: Floats | float) -> None:
         if penalty is not self._penalty:
-            n_stale = len(self._blocks) if self._penalty is None else self._n_wide
+            n_stale = len(self._blocks) if self._penalty is math.nan else self._n_wide
             self._penalty = penalty
             penalties = np.broadcast_to(penalty, self._layout.dimension)
             self._shared_penalty, self._own_penalty = self._layout.split(penalties)
@@ -185,7 +185,7 @@ class DenseRegression:
         return multipliers
 
     def _tall_sums(self, slope: Floats) -> Floats:
-        return self._tall.rmatvec(slope, self._threads)[self._tall_weights]
+        return self._tall.rmatvec(slope, self._threads).take(self._tall_weights)
 
     def _read(self, rows: Codes) -> Floats:
         """Some rows, as their own label's weights see them."""

@@ -20,7 +20,9 @@ Indices = NDArray[Any]
 _VALUE, _SHARE, _SHARE_BEFORE, _MOMENT_BEFORE = range(4)
 # Means halve ordinary data well before this depth, but only peel values that grow exponentially.
 _SUSPECT_DEPTH = 32
-_ONE = np.uint64(1)
+# Numba tests a signed index for wrap-around on every access.
+_index: Any = np.uint64
+_ONE = _index(1)
 
 
 class Pairs:
@@ -79,7 +81,7 @@ class Pairs:
             np.add(order, side.start, out=self._order[side])
         _load(point, self._shares, self._order, self._starts, self._table, self._slots)
         _divide_and_conquer(self._table, self._starts, 1 / rho, self._stack)
-        return self._table[_VALUE].take(self._slots)
+        return self._table[_VALUE : _VALUE + 1].take(self._slots)
 
     def plane(self, duals: Floats) -> tuple[Floats, float]:
         """The slope in the scores and the intercept, with no allowance for rounding."""
@@ -93,7 +95,9 @@ class Pairs:
         return sums
 
     def from_row_sums(self, sums: Floats) -> Floats:
-        return np.append(sums[1], -sums[0, self.lossy]) / np.where(self.metric > 0, self.metric, 1)
+        """The inverse of `row_sums`."""
+        duals: Floats = np.append(sums[1], -sums[0, self.lossy])
+        return duals / np.where(self.metric > 0, self.metric, 1.0)
 
     def _by_row(self, values: Floats) -> Floats:
         """Add the entry of each threshold to that of its row's score."""
@@ -110,13 +114,13 @@ def _load(
 
     `order[starts[0, p]:starts[0, p + 1]]` sorts part p's scores, and `starts[1]` its thresholds.
     """
-    slot = np.uint64(0)
+    slot = _index(0)
     for run in range(2 * starts.shape[1] - 2):
-        side, part = np.uint64(run % 2), np.uint64(run // 2)
+        side, part = _index(run % 2), _index(run // 2)
         share_sum = share_lost = moment = moment_lost = 0.0
         table[_SHARE_BEFORE, slot] = table[_MOMENT_BEFORE, slot] = 0.0
-        for k in range(np.uint64(starts[side, part]), np.uint64(starts[side, part + _ONE])):
-            entry = np.uint64(order[k])
+        for k in range(_index(starts[side, part]), _index(starts[side, part + _ONE])):
+            entry = _index(order[k])
             value, share = values[entry], shares[entry]
             table[_VALUE, slot], table[_SHARE, slot], slots[entry] = value, share, slot
             share_sum, share_lost = _add(share_sum, share_lost, share)
@@ -148,8 +152,8 @@ def _divide_and_conquer(table: Floats, starts: Indices, reach: float, stack: Ind
         total, size = before[middle], 1
         while size:
             size -= 1
-            top = stack[np.uint64(size)]
-            a, b, c, d = np.uint64(top[0]), np.uint64(top[1]), np.uint64(top[2]), np.uint64(top[3])
+            top = stack[_index(size)]
+            a, b, c, d = _index(top[0]), _index(top[1]), _index(top[2]), _index(top[3])
             # The pairs with one end outside the range are settled, and only shift its values.
             fall, rise, depth = reach * before[c], reach * (total - before[b]), top[4]
             if a == b or c == d:
@@ -182,7 +186,7 @@ def _divide_and_conquer(table: Floats, starts: Indices, reach: float, stack: Ind
 
             top[4] = depth + 1
             if a + c < score + threshold < b + d:
-                top[1], top[3], top = score, threshold, stack[np.uint64(size + 1)]
+                top[1], top[3], top = score, threshold, stack[_index(size + 1)]
                 top[0], top[1], top[2], top[3], top[4] = score, b, threshold, d, depth + 1
                 size += 2
             elif not is_mean:

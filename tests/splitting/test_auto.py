@@ -93,17 +93,18 @@ def test_the_same_input_gives_the_same_bits_however_long_its_steps_take():
     assert quick.lower_bound == slow.lower_bound
 
 
+@pytest.mark.filterwarnings("ignore::solver.ConvergenceWarning")
 @pytest.mark.parametrize(
     ("shape", "C", "tol", "length"), [((2500, 40), 1e-5, 1e-9, 30), ((200, 100), 1e-5, 1e-5, 2)]
 )
 def test_a_run_in_short_slices_converges(shape, C, tol, length):
     problem, solution = problems.ordinary(*shape), None
-    with pytest.warns(ConvergenceWarning):
-        for _ in range(40):
-            solution = solve(*problem, C, tol=tol, max_iter=length, theta0=solution, dual=True)
-            if solution.converged:
-                break
+    for n_slices in range(1, 40):  # noqa: B007
+        solution = solve(*problem, C, tol=tol, max_iter=length, theta0=solution, dual=True)
+        if solution.converged:
+            break
     assert solution.converged
+    assert n_slices > 1
 
 
 def test_a_tight_tolerance_is_certified():
