@@ -50,7 +50,7 @@ class Prior:
     has_vote: bool = False
 
     def __call__(self, signals: Signals) -> Floats:
-        doubt = np.clip(signals.doubt, -1e150, 1e150)
+        doubt = np.minimum(np.maximum(signals.doubt, -1e150), 1e150)
         if self.knots is not None:
             known = self.knots[0]
             # Beyond the knots the order is kept, on the scale of the nearest gap between them.
@@ -87,7 +87,7 @@ class Rounds:
         step = max(1, _ENTRIES_PER_BLOCK // max(1, self.weights.size))
         for start in range(0, len(prior) if self.columns else 0, step):
             block = signals.numbers[start : start + step].take(self.columns, axis=1)
-            standard, missing = self.scaling(block[:, None].repeat(len(self.slopes), axis=1))
+            standard, missing = self.scaling(block[:, None])
             terms = np.where(missing, self.if_missing, standard * self.weights)
             scores[start : start + step] += terms.sum(axis=2)
         for column, effects in self.effects.items():
@@ -131,7 +131,7 @@ class Score:
             return signals.doubt + 0.0
         scores = self.rounds(self.prior(signals), signals)
         is_unlike = (scores[:, -1] == np.inf) | (signals.doubt == np.inf)
-        last = np.clip(scores[:, -1], -CAPPED / 3, CAPPED / 3)
+        last = np.minimum(np.maximum(scores[:, -1], -CAPPED / 3), CAPPED / 3)
         return np.where(
             is_unlike, np.inf, last + CAPPED * (scores[:, :-1] >= self.caps).any(axis=1)
         )

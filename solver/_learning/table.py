@@ -31,7 +31,7 @@ _MOST_TEXT_CODES = 32
 # figure finds more sentinels, and takes more of a heavy tail for them.
 _SENTINEL_GAP = 10.0
 # These are sentinels by convention, so they need only lie outside the limits of the other values.
-_NINES = np.array([sign * (10.0**digits - 1) for digits in range(3, 10) for sign in (-1, 1)])
+_NINES = np.sort([sign * (10.0**digits - 1) for digits in range(3, 10) for sign in (-1, 1)])
 # New values may pass the range of the old ones by this share of it, and are clipped there.
 _MARGIN = 0.25
 # The squares of larger values could overflow.
@@ -206,7 +206,8 @@ class Scaling:
 
 
 def _is_nines(numbers: Floats) -> NDArray[np.bool_]:
-    return np.isin(numbers, _NINES)
+    # For one row, this is many times quicker than np.isin.
+    return np.asarray(_NINES.take(_NINES.searchsorted(numbers), mode="clip") == numbers)
 
 
 def _column_scaling(column: Floats) -> tuple[float, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,13 +46,23 @@ class Voters:
         return signals
 
     def codes(self, log: Log) -> Codes:
-        if self.labels is None:
+        if self.labels is None or log.predictions is None:
             return np.zeros(len(log), np.intp)
-        return lookup_labels(log.predictions, list(self.labels), "predictions")
+        # Labels that are found as they are spare a single row the cost of matching across types.
+        codes = [self._code_of.get(label, -1) for label in log.predictions.tolist()]
+        if -1 in codes:
+            return lookup_labels(log.predictions, self.labels, "predictions")
+        return np.array(codes)
+
+    @cached_property
+    def _code_of(self) -> dict[Any, int]:
+        return {label: code for code, label in enumerate(self.labels or ())}
 
     def to_dict(self) -> dict[str, Any]:
         stored = {each.name: getattr(self.neighbours, each.name) for each in fields(Neighbours)}
-        return vars(self) | {"neighbours": stored}
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {
+            "neighbours": stored
+        }
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Voters:
@@ -98,7 +109,8 @@ def signals_of(log: Log, votes: list[Floats], encoding: Encoding | None) -> Sign
 
 
 def lengths_of(embeddings: NDArray[Any]) -> Floats:
-    step = max(1, 2**20 // embeddings.shape[1])
-    blocks = (embeddings[start : start + step] for start in range(0, len(embeddings), step))
-    squares = [np.square(block, dtype=np.float64, order="C").sum(axis=1) for block in blocks]
-    return np.asarray(np.sqrt(np.concatenate(squares)))
+    step, squares = max(1, 2**20 // embeddings.shape[1]), np.empty(len(embeddings))
+    for start in range(0, len(embeddings), step):
+        block = np.square(embeddings[start : start + step], dtype=np.float64, order="C")
+        block.sum(axis=1, out=squares[start : start + step])
+    return np.sqrt(squares)
