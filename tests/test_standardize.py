@@ -76,6 +76,30 @@ def test_a_column_of_rounding_errors_is_constant():
     assert solve(features, losses, 1e-2, standardize=True).theta[1] == 0
 
 
+@pytest.mark.parametrize(("store", "faint"), [(sparse.csr_array, 0.0), (np.array, 1e-30)])
+@pytest.mark.parametrize("spread", [0.0, 1.0])
+def test_rows_of_no_weight_do_not_hide_a_columns_variation(store, faint, spread):
+    features, losses, _ = draw(6, 200, 3, ())
+    weights = np.where(np.arange(200) < 120, faint, 1.0)
+    features[:, 0] *= spread
+    raw = features.copy()
+    raw[:, 0] = np.where(weights < 1, 0.0, features[:, 0] + 1e8 + 0.1)
+    options = {"C": 1e-2, "standardize": True, "tol": 1e-6}
+    expected = solve(features[120:], losses[120:], **options)
+    solution = solve(store(raw), losses, sample_weight=weights, **options)
+    assert solution.objective == pytest.approx(expected.objective, rel=2e-6)
+    assert bool(solution.theta[0]) == bool(spread)
+
+
+def test_a_start_pays_nothing_for_the_weight_of_a_constant_column():
+    features, losses, _ = draw(7, 100, 2, ())
+    features[:, 1] = 5.0
+    options = {"C": 1e-2, "standardize": True}
+    best = solve(features, losses, **options)
+    solution = solve(features, losses, **options, theta0=best.theta + np.array([0, 1]))
+    assert solution.history[0].objective == pytest.approx(best.objective, rel=1e-12)
+
+
 def test_repeated_sparse_entries_are_summed():
     features, losses, _ = draw(3, 50, 3, ())
     one = sparse.csr_array(features)

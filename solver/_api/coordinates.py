@@ -153,7 +153,8 @@ class Coordinates:
         if self.standardizer is not None:
             with np.errstate(all="ignore"):
                 self._move_biases(theta, self.standardizer.means)
-                theta *= self.layout.spread(self.standardizer.scales, 1.0)
+                scales = np.where(self.standardizer.is_constant, 0.0, self.standardizer.scales)
+                theta *= self.layout.spread(scales, 1.0)
         return theta
 
     def _move_biases(self, theta: Floats, shift: Floats) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any
 
@@ -343,8 +343,8 @@ class ChunkOracle(RankingOracle):
         raw.centre_on(typical)
         total = math.fsum(profile.weight for profile in self._parts.profiles)
         unit = 1.0 if self._parts.weights[0] is None else total
-        moments = raw.moments_beside(self._parts.weights, unit)
-        return Standardizer.of(raw, moments, total / unit, self._schema.names)
+        measure = partial(raw.moments_beside, self._parts.weights, unit)
+        return Standardizer.of(raw, measure, total / unit, self._schema.names)
 
 
 def _features(

@@ -1,7 +1,9 @@
 """Columns with mean 0 and standard deviation 1, read from the raw ones without making them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -18,6 +20,9 @@ from solver._risk.pairs import typical_rows
 # A column that varies by less than this share of its mean holds only rounding errors, and the
 # weight that it would get could not be used on raw values.
 _LEAST_VARIATION = 2.0**-46
+# If the mean lies this many deviations from the typical value, as weights can make it, half of the
+# variance's digits have cancelled. A second pass then measures from the mean.
+_MOST_DRIFT = 1e4
 # Beyond these sizes, squares leave the range of float64.
 _SMALLEST, _LARGEST = 1e-150, 1e150
 
@@ -38,30 +43,42 @@ class Standardizer:
     largest: Floats
 
     @classmethod
-    def of(cls, raw: Features, moments: Floats, total: float, names: Names | None) -> Self:
-        """From the `moments` of all rows about `raw.typical_values`, and their total weight."""
-        with np.errstate(all="ignore"):
-            drift, square, largest = moments[0] / total, moments[1] / total, moments[2]
-            if not np.isfinite(drift).all():
-                raw.require_finite(names)
-            means, scales = raw.typical_values + drift, np.sqrt((square - drift**2).clip(0))
-            is_extreme = (largest > _LARGEST) | ((largest > 0) & (largest < _SMALLEST))
+    def of(
+        cls, raw: Features, measure: Callable[[], Floats], total: float, names: Names | None
+    ) -> Self:
+        """`measure` gives the `moments` of all rows of `raw`, and `total` is their weight."""
+        typical, moments = raw.typical_values, measure()
+        (drift, scales), largest = _mean_and_deviation(moments, total), moments[2]
+        if not np.isfinite(drift).all():
+            raw.require_finite(names)
+        is_extreme = (largest > _LARGEST) | ((largest > 0) & (largest < _SMALLEST))
         if is_extreme.any():
             column = int(is_extreme.argmax())
             raise ValueError(
                 f"In features, {describe_column(column, names)} varies by {largest[column]:.0e}, "
                 "whose square is beyond float64, so it cannot be standardized. Rescale it."
             )
-        # The second term is the rounding error of the difference above.
-        is_constant = scales <= _LEAST_VARIATION * abs(means) + 1e-7 * abs(drift)
+        means = typical + drift
+        if (has_cancelled := abs(drift) > _MOST_DRIFT * scales).any():
+            raw.typical_values = means
+            rest, deviations = _mean_and_deviation(measure(), total)
+            raw.typical_values = typical
+            means, scales = np.where(has_cancelled, (means + rest, deviations), (means, scales))
+        is_constant = scales <= _LEAST_VARIATION * abs(means)
         scales[is_constant] = 1.0
-        centre = np.where(raw.typical_values != 0, means, 0.0) if raw.is_sparse else means
+        centre = np.where(typical != 0, means, 0.0) if raw.is_sparse else means
         largest = (largest + abs(drift) + abs(means - centre)) / scales
         return cls(means, scales, is_constant, centre, np.where(is_constant, 0.0, largest))
 
     @property
     def factors(self) -> Floats:
         return np.where(self.is_constant, 0.0, 1 / self.scales)
+
+
+def _mean_and_deviation(moments: Floats, total: float) -> tuple[Floats, Floats]:
+    with np.errstate(all="ignore"):
+        mean = moments[0] / total
+        return mean, np.sqrt((moments[1] / total - mean**2).clip(0))
 
 
 def standardized(
@@ -72,7 +89,8 @@ def standardized(
     if weights is not None:
         weights = np.ldexp(weights, -math.frexp(weights.max())[1])
     total = raw.n_rows if weights is None else float(weights.sum())
-    return Standardized(raw, Standardizer.of(raw, raw.moments(weights, threads), total, names))
+    measure = partial(raw.moments, weights, threads)
+    return Standardized(raw, Standardizer.of(raw, measure, total, names))
 
 
 class Standardized(Features):
