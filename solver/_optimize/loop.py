@@ -107,7 +107,7 @@ def _announce(progress: Progress, settings: Settings, theta: Callable[[], Floats
         _log_progress(progress)
     if settings.callback is not None:
         try:
-            settings.callback(progress.with_theta(theta))
+            settings.callback(progress._with_theta(theta))
         except StopIteration:
             settings.is_stopped = True
 

@@ -75,7 +75,7 @@ class Progress(_HasGap):
         compute = vars(self).pop("_compute_theta", None)
         return None if compute is None else read_only(compute())
 
-    def with_theta(self, compute: Callable[[], Floats]) -> "Progress":
+    def _with_theta(self, compute: Callable[[], Floats]) -> "Progress":
         """A copy whose `theta` is computed if it is read."""
         copy = replace(self)
         vars(copy)["_compute_theta"] = compute
