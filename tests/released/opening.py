@@ -4,6 +4,7 @@ A pickle may name a module that exists only once another was imported. So each i
 of this process, which has imported the slow libraries and nothing of ours.
 """
 
+import gc
 import importlib
 import importlib.util
 import multiprocessing
@@ -81,6 +82,7 @@ def main(kinds):
             if importlib.util.find_spec(library):
                 importlib.import_module(library)
     numba.njit(lambda: 0)()  # Numba sets itself up on first use, which each fork would repeat.
+    gc.freeze()  # Or each fork would scan, and so copy, all objects of the libraries.
     failed = []
     for kind in kinds:
         paths = [*Path().glob(f"{kind}-*.pickle"), *Path().glob(f"{kind}-*.saved")]
