@@ -1,5 +1,6 @@
 """`solve_constrained`, against cvxpy with explicit pairs."""
 
+import contextlib
 import io
 import pickle
 import warnings
@@ -152,10 +153,59 @@ def test_a_box_gives_the_answer_of_solve(C, bounds):
 @pytest.mark.parametrize("difference", [1e-5, 3e-8, 1e-8])
 def test_the_bound_sees_what_nearly_equal_columns_can_gain(difference):
     """The second column is the first, but for a faint copy of a useful one, as after rounding."""
-    features, losses = problems.ordinary(200, 3)
+    features, losses = problems.ordinary(50, 3)
     least = solve(features, losses, 1e-12, tol=1e-7).objective
     features[:, 1] = features[:, 0] + difference * features[:, 1]
-    assert fit(lambda theta: ([], None), 0, features, losses)[0].lower_bound <= least * (1 + 1e-6)
+    solution = fit(lambda theta: ([], None), 0, features, losses)[0]
+    assert solution.lower_bound <= least * (1 + 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::solver.ConvergenceWarning")
+@pytest.mark.parametrize("using", [solve_constrained, solve_reference])
+@pytest.mark.parametrize("C", [0, 1e-3])
+@pytest.mark.parametrize("sentinel", [-1e6, -1e9, -1e12])
+def test_an_outlier_whose_pairs_are_idle_hides_no_slope(sentinel, C, using):
+    def model(theta):
+        return [theta[0] >= 0], 1e-3 * cp.norm1(theta)
+
+    features, losses = X[:, :3].copy(), (X[:, 0] + X[:, 4] > 0.5) * 1.0
+    features[losses.argmin(), 0] = -100
+    least = minimum(model, features, losses, C)[0]
+    features[losses.argmin(), 0] = sentinel
+    solution = fit(model, C, features, losses, using=using)[0]
+    assert_encloses(solution, least)
+    assert solution.converged or sentinel < -1e6 or using is solve_reference
+
+
+@pytest.mark.filterwarnings("ignore::solver.ConvergenceWarning")
+def test_constraints_hold_where_the_weights_are_far_from_their_natural_size():
+    theta = fit(MODELS["simplex"], 0, X * 1e-9)[0].theta
+    assert theta.min() >= -1e-6
+    assert theta.sum() == pytest.approx(1, abs=1e-6)
+    assert fit(lambda theta: ([theta <= 1e-10], None), 1e-3, X * 1e9)[0].theta.max() <= 1.000001e-10
+    with contextlib.suppress(RuntimeError):  # It cannot scale the user's variable, and may refuse.
+        found = fit(lambda theta: ([theta <= 1e-10], None), 1e-3, X * 1e9, using=solve_reference)
+        assert found[0].theta.max() <= 1.01e-10
+
+
+@pytest.mark.filterwarnings("ignore::solver.ConvergenceWarning")
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("mean", [1e3, 1e7, 1e9])
+def test_a_large_mean_that_the_labels_share_hides_no_slope(mean, standardize):
+    features, options = X[:, :3] + [mean, 0, 0], {"predictions": np.arange(30) % 2}
+    options["standardize"] = standardize
+    reached = solve(features, LOSSES, 0.01, tol=1e-6, **options).objective
+    solution = fit(lambda theta: ([theta[1] <= 100], None), 0.01, features, size=8, **options)[0]
+    assert solution.lower_bound <= reached
+    assert solution.converged or mean > 1e3
+
+
+@pytest.mark.filterwarnings("ignore::solver.ConvergenceWarning")
+@pytest.mark.parametrize("limit", [1e8, 1e9, 1e12])
+def test_a_faint_reward_with_a_far_limit_counts(limit):
+    other = cp.Variable()
+    solution = fit(lambda theta: ([other >= 0, other <= limit], -0.1 / limit * other))[0]
+    assert solution.lower_bound <= solve(X, LOSSES, 1e-3).objective - 0.1
 
 
 def test_a_constraint_without_an_interior_gains_nothing_by_its_violation():

@@ -178,7 +178,8 @@ def _bundle(
     with np.errstate(all="ignore"):
         hessian, scale = oracle.curvature.measure(cuts[0].theta), oracle.scale or 1.0
         # The slope stands in for a rare column that the Hessian's sample of rows has missed.
-        curvatures = np.fmax(hessian.diagonal, cuts[0].slope ** 2 / scale)
+        slope = cuts[0].slope * (abs(cuts[0].slope) > oracle.slope_error)
+        curvatures = np.fmax(hessian.diagonal, slope**2 / scale)
     if not np.isfinite(curvatures).all():
         raise ValueError("features are too large for cvxpy; scale them, or pass standardize=True")
     if setup.theta0 is not None:

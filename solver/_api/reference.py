@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 TOL = 1e-6
 # What Clarabel is asked for, and the other back ends, which reach less.
 _CLARABEL_TOLERANCE, _OTHER_TOLERANCE = 1e-10, 1e-9
+# With a user's model: the tolerance of the proof, and the distance from a point to the constraints
+# that is too far. A strong pull towards the point finds that distance. All are in scaled units.
+_PROOF_TOLERANCE, _FAR, _STRONG_PULL, _FAINT_PULL = 1e-11, 1e-3, 1e6, 1e-10
 
 
 def solve_reference(
@@ -113,33 +116,41 @@ def solve_reference(
     if theta is None:
         return _as_solution(problem.solve(back_end), problem, C, back_end, dual)
     model = UserModel.check(theta, constraints, regularizer, len(problem.origin))
-    with model.restored_on_error():
+    with model.restored_on_error(), np.errstate(all="ignore"):
         return _as_solution(_solve_with(model, problem, back_end), problem, C, back_end, dual)
 
 
 def _solve_with(model: UserModel, problem: ExplicitProblem, back_end: BackEnd) -> Certified:
-    """The point comes from cvxpy's own translation, and owes nothing to `solve_constrained`."""
-    pairs = problem.all_pairs()
+    """The point comes from cvxpy's own translation, and owes nothing to `solve_constrained`.
+
+    That translation cannot scale the user's variables, so a scaled program checks its answer.
+    """
+    pairs, inner = problem.all_pairs(), dataclasses.replace(model, theta=problem.point(model.theta))
+    inner = inner.including(problem.l1, problem.lower, problem.upper)
+    clarabel = BackEnd.check("CLARABEL", None, ["CLARABEL"], _PROOF_TOLERANCE)
+    scale, flat = float(problem.masses.sum()) or 1.0, np.zeros((1, len(problem.origin)))
+    program = ConeProgram(inner, clarabel, problem.ridge, scale * problem.variances, scale)
+    pull = sparse.diags_array(scale / program.units**2)
+    start = program.solve(flat, np.zeros(1), pull, flat[0])
+    if start.outcome.status == "infeasible":
+        raise clarabel.failure(start.outcome, "failed", blames=("infeasible",))
     point, duals, outcome = problem.solve_pairs(pairs, back_end, model=model)
+    nearest = program.solve(flat, np.zeros(1), _STRONG_PULL * pull, point)
     violation = max((np.max(each.violation()) for each in model.constraints), default=0.0)
-    with np.errstate(all="ignore"):
-        objective = problem.objective(point, pairs) + float(model.regularizer.value)
+    moves = abs(program.theta(nearest) - point) / program.units
+    is_far = nearest.exists and moves.max() > _FAR * (1 + abs(point / program.units).max())
+    if is_far or not violation <= TOL * max(1.0, abs(point).max()):
+        raise back_end.failure(outcome, "found no feasible point, and ended")
+    objective = problem.objective(point, pairs) + model.value
     if not np.isfinite(objective):  # The point is a rounding error outside a logarithm's domain.
         objective = outcome.value + float(pairs.costs @ (pairs.lossy == pairs.other))
-    if not violation <= TOL * max(1.0, abs(point).max()):
-        raise back_end.failure(outcome, "found no feasible point, and ended", blames_model=False)
 
     # The pairs' multipliers give a plane below the risk, and the model's minimum under it a bound.
     # At C = 0 that minimum is a whole face, so a faint pull towards the point picks one.
     up, down = pairs.sums(duals, problem.n_rows)
     slope, intercept = problem.plane(up, down)
-    inner = dataclasses.replace(model, theta=problem.point(model.theta))
-    inner = inner.including(problem.l1, problem.lower, problem.upper)
-    clarabel = BackEnd.check("CLARABEL", None, ["CLARABEL"], _CLARABEL_TOLERANCE)
-    scale = float(problem.masses.sum()) or 1.0
-    program = ConeProgram(inner, clarabel, problem.ridge, scale * problem.variances, scale)
-    pull = sparse.diags_array(_CLARABEL_TOLERANCE * scale / program.units**2)
-    answer = program.solve(slope[None], np.array([intercept]), pull, point)
+    answer = program.solve(slope[None], np.array([intercept]), _FAINT_PULL * pull, point)
+    answer = dataclasses.replace(answer, slope_sizes=((up + down) @ abs(problem.design))[None])
     bound = intercept + program.bound(answer, slope, 0.0)
     return Certified(point, objective, bound, up, down, outcome)
 
@@ -150,7 +161,7 @@ def _as_solution(
     objective, bound = found.objective, found.lower_bound
     if not bound <= objective + TOL * (abs(objective) + problem.masses.sum()) < np.inf:
         what = f"gave the objective {objective!r} and the bound {bound!r},"
-        raise back_end.failure(found.outcome, what, blames_model=False)
+        raise back_end.failure(found.outcome, what)
     result = Result(
         theta=problem.theta(found.point),
         objective=objective,

@@ -20,6 +20,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import structural_rank
+from scipy.sparse.linalg import spsolve
 
 from solver._base.arrays import Floats
 from solver._optimize.user_model import BackEnd, Outcome, UserModel
@@ -29,6 +31,12 @@ BACK_ENDS = ["CLARABEL", "OSQP", "SCS"]
 # In the scaled program, a point must meet the constraints to this accuracy. Where nothing curves,
 # multipliers may leave a slope of this many times the tolerance that we asked for.
 _FEASIBLE, _STATIONARY = 2e-8, 100
+# A slope counts as cancelled if it is at most this share of the terms that it is the sum of.
+_CANCELLED = 1e-5
+# A point must also meet the constraints to this accuracy in the user's own units.
+_FEASIBLE_AS_GIVEN = 5e-7
+# Beside a flat plane with all but this much of the weight, the other planes' weights are noise.
+_ALONE, _FLAT = 1e-7, 1e-15
 # The bound allows for a minimizer this many times farther out than the back end's point. A longer
 # reach makes it safer, and closes the gap later.
 _REACH = 10.0
@@ -44,13 +52,14 @@ _RUNAWAY = 1e6
 
 @dataclass(frozen=True)
 class Answer:
-    """A back end's point `x` and multipliers `z` in the scaled program, and the planes' weights.
+    """A back end's point `x` and multipliers `z`, unscaled, and the weight of each plane.
 
     `excess` is what the point may have gained by its tiny violations of the constraints.
     """
 
     x: Floats
     z: Floats
+    slope_sizes: Floats
     weights: Floats
     excess: float
     is_feasible: bool
@@ -76,7 +85,7 @@ class ConeProgram:
 
         self.model, self.back_end, self.ridge, self.scale = model, back_end, ridge, scale
         # A weight that the risk ignores is sized by the constraints, of which we know nothing.
-        self.units = units = np.sqrt(scale / (ridge + np.where(curvatures > 0, curvatures, scale)))
+        units = np.sqrt(scale / (ridge + np.where(curvatures > 0, curvatures, scale)))
         # cvxpy replaces variables that have attributes, so only a plain copy can be found again.
         twin = cp.Variable(len(units))
         constraints = [twin == model.theta, *model.constraints]
@@ -87,22 +96,71 @@ class ConeProgram:
         self._dims = dims = self._data["dims"]
         self._n_linear = dims.zero + dims.nonneg
 
-        P, c, A, b = _matrices(self._data)
+        P, c, A, b = self._unscaled = _matrices(self._data)
         b[dims.zero : self._n_linear] = np.minimum(b[dims.zero : self._n_linear], 1e300)
-        offset = float(self._inverse[-1]["offset"])
-        if not all(np.isfinite(values).all() for values in (P.data, c, A.data, b, offset)):
+        self._offset = float(self._inverse[-1]["offset"]) / scale
+        if not all(np.isfinite(values).all() for values in (P.data, c, A.data, b, self._offset)):
             raise ValueError("The constraints or the regularizer hold NaN or infinity")
-        self._row_units, self._column_units = _equilibrate(A, b, dims, self._theta, units)
+        # A linear row is a cone of its own. Exponential and power cones come last, as one.
+        sizes = [*[1] * self._n_linear, *dims.soc, *(k * (k + 1) // 2 for k in dims.psd)]
+        self._cone = np.repeat(np.arange(len(sizes) + 1), [*sizes, len(b) - sum(sizes)])
+        self.set_units(units)
+        self._first_units, self._largest_constant = self._column_units, 1 + abs(self._b).max()
+
+    def set_units(self, units: Floats) -> None:
+        """Scale the program so that weights of these sizes are 1."""
+        (P, c, A, b), dims, scale, self.units = self._unscaled, self._dims, self.scale, units
+        self._row_units, self._column_units = self._equilibrate(A, b)
         columns = sparse.diags_array(self._column_units)
         self._A = sparse.coo_array(sparse.diags_array(1 / self._row_units) @ A @ columns)
         self._b, self._c = b / self._row_units, c * self._column_units / scale
-        self._offset, self._ridge = offset / scale, np.zeros(len(c))
-        self._ridge[self._theta] = ridge * units**2 / scale
-        self._P = sparse.coo_array(columns @ P @ columns / scale + sparse.diags_array(self._ridge))
+        self._ridge = ridge = np.zeros(len(c))
+        ridge[self._theta] = self.ridge * units**2 / scale
+        self._P = sparse.coo_array(columns @ P @ columns / scale + sparse.diags_array(ridge))
         self._sizes = abs(self._A)
+        self._sizes.eliminate_zeros()
+        # If theta is one to one with some variables, those are the copies.
+        self._links = np.unique(self._sizes.row[np.isin(self._sizes.col, self._theta)])
+        links = self._A.tocsr()[self._links]
+        copies = np.setdiff1d(links.indices, self._theta)
+        self._link_matrix = sparse.csc_matrix(links[:, copies].T)
+        is_square = len(copies) == len(units) == structural_rank(self._link_matrix.tocsr())
+        self._copies = copies if is_square else copies[:0]
         # Constraints may force a point so far out that a back end would call them infeasible.
         forced = np.append(abs(self._b[: dims.zero]), -self._b[dims.zero : self._n_linear])
         self._zoom = max(1.0, float(forced.max()) / _FARTHEST)
+
+    def _largest_in_cone(self, values: Floats, rows: Any = slice(None)) -> Floats:
+        largest = np.zeros(self._cone[-1] + 1)
+        np.maximum.at(largest, self._cone[rows], values)
+        return np.asarray(largest[self._cone])
+
+    def _equilibrate(self, A: Any, b: Floats) -> tuple[Floats, Floats]:
+        """Return a unit for each row and each column, spread from theta's through the constraints.
+
+        Tolerances are absolute, so they mean something only in such units. A cone's rows share one.
+        """
+        entries = sparse.coo_array(abs(A))
+        entries.eliminate_zeros()
+        # A far limit, such as theta <= 1e12, is nothing to scale a variable by.
+        constants = self._largest_in_cone(abs(b) * (np.arange(len(b)) >= self._n_linear))
+
+        def row_units(columns: Floats) -> Floats:
+            largest = self._largest_in_cone(entries.data * columns[entries.col], entries.row)
+            return np.maximum(largest, constants * (largest > 0))
+
+        columns = np.zeros(A.shape[1])
+        columns[self._theta] = self.units
+        while True:
+            rows, steepest = row_units(columns)[entries.row], np.zeros(len(columns))
+            np.maximum.at(steepest, entries.col, entries.data / np.where(rows > 0, rows, np.inf))
+            if not (is_new := (columns == 0) & (steepest > 0)).any():
+                break
+            columns[is_new] = 1 / steepest[is_new]
+        columns[columns == 0] = 1.0
+        rows, inequalities = row_units(columns), slice(self._dims.zero, self._n_linear)
+        rows[inequalities] = np.maximum(rows, b)[inequalities]
+        return np.where(rows > 0, rows, 1.0), columns
 
     def solve(
         self, slopes: Floats, intercepts: Floats, metric: Any = None, centre: Floats | None = None
@@ -118,10 +176,12 @@ class ConeProgram:
             values = H.data * units[H.row] * units[H.col] / self.scale
             P_parts.append((values, self._theta[H.row], self._theta[H.col]))
             c[self._theta] -= (metric @ centre) * units / self.scale
-        planes = sparse.coo_array(np.c_[slopes * self.units / self.scale, -np.ones(n_planes)])
+        scaled = np.c_[slopes * self.units / self.scale, -np.ones(n_planes)]
+        steepness = abs(scaled).max(axis=1)
+        planes = sparse.coo_array(scaled / steepness[:, None])
         columns = np.append(self._theta, size)[planes.col]
         A_parts = [(A.data, rows, A.col), (planes.data, planes.row + split, columns)]
-        b = np.insert(self._b, split, -intercepts / self.scale) / self._zoom
+        b = np.insert(self._b, split, -intercepts / self.scale / steepness) / self._zoom
         dims = copy.copy(self._dims)
         dims.nonneg += n_planes
         P, A = _assemble(P_parts, shape), _assemble(A_parts, (len(b), size + 1))
@@ -131,9 +191,12 @@ class ConeProgram:
             data |= {"F": A[dims.zero :], "G": b[dims.zero :]}
         else:
             data |= {"c": c, "A": A, "b": b}
-        return self._answer(self.back_end.solve(self._problem, self._chain, data), n_planes)
+        return self._answer(
+            self.back_end.solve(self._problem, self._chain, data), slopes, steepness
+        )
 
-    def _answer(self, raw: Any, n_planes: int) -> Answer:
+    def _answer(self, raw: Any, slopes: Floats, steepness: Floats) -> Answer:
+        n_planes = len(slopes)
         fields, zero, split = _fields(raw), self._dims.zero, self._n_linear
         own = np.r_[:split, split + n_planes : len(self._b) + n_planes]
         x = np.array(fields["x"], float)[:-1] * self._zoom
@@ -144,21 +207,28 @@ class ConeProgram:
         violation[zero:split] = -slack[zero:split]
         if split < len(slack):  # The back end's own slack lies in the cones.
             violation[split:] = abs(slack - np.array(fields["s"])[own] * self._zoom)[split:]
-        is_feasible = bool((violation <= _FEASIBLE * (1 + self._sizes @ abs(x))).all())
+        terms = self._sizes @ abs(x)
+        as_given = _FEASIBLE_AS_GIVEN * np.maximum(1 / self._row_units, terms)
+        is_feasible = bool((violation <= np.minimum(_FEASIBLE * (1 + terms), as_given)).all())
         excess = _MARKUP * float(abs(z[own]) @ np.maximum(violation, 0.0)) * self.scale
-        weights = z[split : split + n_planes] / z[split : split + n_planes].sum()
+        weights = z[split : split + n_planes] / steepness
+        top = int(weights.argmax())
+        if z[split + top] > 1 - _ALONE and abs(slopes[top] * self.units).max() < _FLAT * self.scale:
+            weights[np.arange(n_planes) != top] = 0.0
+        weights /= weights.sum()
         outcome = self.back_end.outcome(raw, self._chain.solver.invert(raw, self._inverse[-1]))
-        return Answer(x, z[own], weights, excess, is_feasible, outcome, raw)
+        x, z = x * self._column_units, z[own] / self._row_units * self.scale
+        return Answer(x, z, abs(slopes), weights, excess, is_feasible, outcome, raw)
 
     def theta(self, answer: Answer) -> Floats:
-        return answer.x[self._theta] * self.units
+        return answer.x[self._theta]
 
     def runs_away(self, answer: Answer) -> bool:
-        return bool(abs(answer.x).max() > _RUNAWAY * (1 + abs(self._b).max()))
+        return bool(abs(answer.x / self._first_units).max() > _RUNAWAY * self._largest_constant)
 
     def value(self, answer: Answer) -> float:
         """The model's objective at the answer's point, without any plane."""
-        x = answer.x
+        x = answer.x / self._column_units
         return float(x @ (self._P @ x) / 2 + self._c @ x + self._offset) * self.scale
 
     def bound(self, answer: Answer, slope: Floats, error: Floats | float) -> float:
@@ -166,33 +236,53 @@ class ConeProgram:
 
         The Lagrangian is convex, so it lies above its tangent at x, whose slope would be zero
         after an exact solve. Where the ridge curves it, what is left of that slope has an exact
-        price. Elsewhere it must be tiny, and is charged for a long move.
+        price. Elsewhere it must be tiny, and is charged for a move far beyond x.
         """
         if not answer.exists:
             return -math.inf
-        x, z, A = answer.x, answer.z, self._A
-        linear = self._c.copy()
-        linear[self._theta] += slope * self.units / self.scale
-        lagrangian = x @ (self._P @ x) / 2 + linear @ x + self._offset + z @ (A @ x - self._b)
-        residual = abs(self._P @ x + linear + z @ A)
-        doubt = np.zeros(len(x))
-        doubt[self._theta] = error * self.units / self.scale
-        residual += doubt
-        far = residual * _REACH * (1 + abs(x))
-        is_tiny = residual <= _STATIONARY * self.back_end.tolerance * (
-            1 + abs(linear) + abs(z) @ self._sizes
-        )
-        is_tiny &= far <= _MOST_CHARGE * (1 + abs(lagrangian))
+        x, z = answer.x / self._column_units, answer.z * self._row_units / self.scale
+        # A weight whose slope is within rounding of 0 in every plane is one that the risk ignores.
+        counts = (answer.slope_sizes > error).any(axis=0) | (self.ridge > 0)
+        of_planes, sizes = np.zeros((3, len(x))), answer.weights @ answer.slope_sizes
+        of_planes[:, self._theta] = np.broadcast_arrays(slope, error, sizes)
+        of_planes[:, self._theta] *= counts * self.units / self.scale
+        linear, doubt = self._c + of_planes[0], of_planes[1]
+        gradient, copies = self._P @ x + linear, self._copies
+        if len(copies):  # The multipliers of `twin == theta` are free, and move theta's residual.
+            z[self._links] -= spsolve(self._link_matrix, (gradient + z @ self._A)[copies])
+        residual = abs(gradient + z @ self._A) + doubt
+        residual[copies] = 0.0
+        lagrangian = x @ (self._P @ x) / 2 + linear @ x + z @ (self._A @ x - self._b) + self._offset
+        terms = of_planes[2] + abs(self._c) + abs(self._P) @ abs(x)
+        terms += self._largest_in_cone(abs(z)) @ self._sizes
         with np.errstate(all="ignore"):
-            prices = np.fmin(np.where(is_tiny, far, np.inf), residual**2 / (2 * self._ridge))
-        bound = float(lagrangian - doubt @ abs(x) - prices.sum()) * self.scale
+            reach = _REACH * (1 + abs(x))
+            is_tiny = residual <= _STATIONARY * self.back_end.tolerance * (1 + terms)
+            is_tiny &= residual * reach <= _MOST_CHARGE * (1 + abs(lagrangian))
+            reach += np.where(residual <= _CANCELLED * terms, 0.0, self._long_reach(of_planes[2]))
+            prices = np.where(is_tiny, residual * reach, np.inf)
+            prices = np.where(self._ridge > 0, residual**2 / (2 * self._ridge), prices)
+        bound = float(lagrangian - doubt @ abs(x) - prices[residual != 0].sum()) * self.scale
         return bound if math.isfinite(bound) else -math.inf
+
+    def _long_reach(self, slope_sizes: Floats) -> Floats:
+        """How far the minimizer may lie if the units are far too small, as after one outlier.
+
+        A slope that the back end has not cancelled may be real, however small. A weight then goes
+        until its ridge costs, or its slope has gained, many times the risk. Other variables may
+        follow any weight, or go to a constant of the constraints that they are in.
+        """
+        reach = np.where(self._ridge > 0, self._ridge**-0.5, _REACH / slope_sizes)
+        reach[np.isinf(reach)] = 0.0
+        others = np.full(len(reach), reach.max())
+        np.maximum.at(others, self._sizes.col, abs(self._b)[self._sizes.row] / self._sizes.data)
+        others[self._theta] = reach[self._theta]
+        return others
 
     def assign(self, point: Answer, multipliers: Answer) -> None:
         """Give the user's variables their values, and the constraints their `dual_value`."""
         fields = _fields(point.raw)
-        fields["x"] = point.x * self._column_units
-        fields[_dual_key(fields)] = multipliers.z / self._row_units * self.scale
+        fields["x"], fields[_dual_key(fields)] = point.x, multipliers.z
         raw = fields if isinstance(point.raw, dict) else SimpleNamespace(**fields)
         self._problem.unpack(self._chain.invert(raw, self._inverse))
 
@@ -219,37 +309,3 @@ def _matrices(data: dict[str, Any]) -> tuple[Any, Floats, Any, Floats]:
 def _assemble(parts: list[tuple[Any, Any, Any]], shape: tuple[int, int]) -> Any:
     values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
     return sparse.csc_matrix((values, (rows, columns)), shape=shape)
-
-
-def _equilibrate(A: Any, b: Floats, dims: Any, theta: Any, units: Floats) -> tuple[Floats, Floats]:
-    """Return a unit for each row and each column, spread from theta's through the constraints.
-
-    Tolerances are absolute, so they mean something only in such units. A cone's rows share one.
-    """
-    n_linear = dims.zero + dims.nonneg
-    sizes = [*[1] * n_linear, *dims.soc, *(k * (k + 1) // 2 for k in dims.psd)]
-    # Exponential and power cones come last, and share a unit too.
-    cone = np.repeat(np.arange(len(sizes) + 1), [*sizes, len(b) - sum(sizes)])
-    entries = sparse.coo_array(abs(A))
-    entries.eliminate_zeros()
-    # A far limit, such as theta <= 1e12, is nothing to scale a variable by.
-    constants = np.where(np.arange(len(b)) < n_linear, 0.0, abs(b))
-
-    def row_units(columns: Floats) -> Floats:
-        largest = np.zeros(len(sizes) + 1)
-        np.maximum.at(largest, cone[entries.row], entries.data * columns[entries.col])
-        np.maximum.at(largest, cone, constants * (largest[cone] > 0))
-        return largest[cone]
-
-    columns = np.zeros(A.shape[1])
-    columns[theta] = units
-    while True:
-        rows, steepest = row_units(columns)[entries.row], np.zeros(len(columns))
-        np.maximum.at(steepest, entries.col, entries.data / np.where(rows > 0, rows, np.inf))
-        if not (is_new := (columns == 0) & (steepest > 0)).any():
-            break
-        columns[is_new] = 1 / steepest[is_new]
-    columns[columns == 0] = 1.0
-    rows = row_units(columns)
-    rows[dims.zero : n_linear] = np.maximum(rows, b)[dims.zero : n_linear]
-    return np.where(rows > 0, rows, 1.0), columns

@@ -16,7 +16,7 @@ from solver._optimize.cone_program import Answer, ConeProgram
 from solver._optimize.loop import Step, Termination
 from solver._optimize.oracle import Cut, Hessian, Oracle, Plane, mixed_duals
 from solver._optimize.regularizer import Regularizer
-from solver._optimize.user_model import UNBOUNDED
+from solver._optimize.user_model import FAULTS
 
 # The Hessian is measured again after these steps, while the point still moves far.
 _STEPS_TO_MEASURE = (1, 3, 7)
@@ -28,6 +28,8 @@ _LEAST_CURVATURE = 1e-8
 _DAMPING = 0.2
 # The metric's weight stays above this, which is also the textbook's.
 _LEAST_WEIGHT = 1e-6
+# A weight that is this many times its unit gets a new one.
+_OUTGROWN = 30.0
 # More planes close the gap in fewer steps, and make each step slower.
 _PLANES_PER_WEIGHT, _SPARE_PLANES, _MOST_PLANES = 3, 40, 400
 # The method gives up after this many solves that were too inaccurate to help.
@@ -47,7 +49,8 @@ class ModelRegularizer(Regularizer):
         self.program, flat = program, np.zeros((1, self.dimension))
         with np.errstate(all="ignore"):
             self.multipliers = program.solve(flat, np.zeros(1))
-            self.least = self.minimum(flat[0])
+            known = 0.0 if program.model.regularizer.is_nonneg() else -math.inf
+            self.least = max(known, self.minimum(flat[0]))
         self.value_error = 100 * _NOISE * program.scale
 
     def value(self, theta: Floats) -> float:
@@ -76,7 +79,7 @@ class Trial(Point):
         program.assign(answer, answer)
         self.answer, self.cut = answer, oracle.cut(box.project(program.model.theta.value))
         self.theta, self.risk = self.cut.theta, self.cut.value
-        value = float(program.model.regularizer.value + program.ridge @ self.theta**2 / 2)
+        value = program.model.value + float(program.ridge @ self.theta**2 / 2)
         if not math.isfinite(value):  # Theta is a rounding error outside a logarithm's domain.
             value = program.value(answer)
         self.objective = self.risk + value if answer.is_feasible else math.inf
@@ -114,7 +117,7 @@ class ProximalBundle:
         assert isinstance(best, Trial)
         # A logarithm or a root falls too slowly for the back end to show a direction without end.
         if certificate.lower_bound == -math.inf and self._program.runs_away(best.answer):
-            raise ValueError(UNBOUNDED)
+            raise ValueError(FAULTS["unbounded"])
         proofs = (answer for plane, answer in self._offers if plane is certificate.plane)
         self._program.assign(best.answer, next(proofs, best.answer))
 
@@ -131,6 +134,9 @@ class ProximalBundle:
                 self._weight *= 10  # A shorter step is an easier problem.
                 if not n_steps:
                     self._check_start(answer)
+                if trial is not None:  # The constraints may keep the weights far below their units.
+                    largest = max(1.0, abs(trial.theta).max())
+                    self._program.set_units(np.minimum(self._program.units, largest))
                 continue
             if not n_steps:
                 endless = trial.objective - _ENDLESS_FALL * (trial.magnitude + self._program.scale)
@@ -144,7 +150,7 @@ class ProximalBundle:
             if n_steps == 1 or objective - expected <= wanted or objective < endless:
                 proof = self._solve(None)
                 if objective < endless and proof.outcome.status.startswith("unbounded"):
-                    raise ValueError(UNBOUNDED)
+                    raise ValueError(FAULTS["unbounded"])
                 if proof.exists:
                     answer, weights = proof, weights + proof.weights
                     mixtures.append(self._mixture(proof))
@@ -163,17 +169,31 @@ class ProximalBundle:
                 self._centre = trial.cut
             if n_steps in _STEPS_TO_MEASURE and oracle.curvature is not None:
                 self._metric = self._as_metric(oracle.curvature.measure(self._centre.theta))
+            self._grow_units(self._centre.theta)
+
+    def _grow_units(self, theta: Floats) -> None:
+        """Outliers in a column inflate its curvature, though their pairs may soon be idle."""
+        program = self._program
+        growth = np.minimum(abs(theta), np.sqrt(program.scale / program.ridge)) / program.units
+        if (growth > _OUTGROWN).any():
+            growth[growth <= _OUTGROWN] = 1.0
+            program.set_units(program.units * growth)
+            self._metric /= np.outer(growth, growth) if self._is_full else growth**2
 
     def _check_start(self, failed: Answer) -> None:
-        """A run needs one feasible point. Raise unless another try may find it."""
-        if failed.exists and self._program.runs_away(failed):
-            raise ValueError(UNBOUNDED)
-        if (
-            failed.outcome.status in ("infeasible", "unbounded")
-            or self._n_failures == _MOST_FAILURES
-        ):
+        """A run needs one feasible point. Raise unless another try may find it.
+
+        The model is blamed only where its solve without any plane agrees.
+        """
+        may_fall = self.regularizer.least == -math.inf
+        blames = ("unbounded",) * may_fall + ("infeasible",) * (
+            not self.regularizer.multipliers.exists
+        )
+        if may_fall and failed.exists and self._program.runs_away(failed):
+            raise ValueError(FAULTS["unbounded"])
+        if failed.outcome.status in blames or self._n_failures == _MOST_FAILURES:
             what = "found no feasible point, and ended"
-            raise self._program.back_end.failure(failed.outcome, what, blames_model=True)
+            raise self._program.back_end.failure(failed.outcome, what, blames)
 
     def _solve(self, metric: Floats | None) -> Answer:
         slopes = np.array([plane.slope for plane in self._planes])
@@ -200,7 +220,7 @@ class ProximalBundle:
         """Drop the lighter half of the planes. The mixtures keep what the last solves found."""
         most = min(_PLANES_PER_WEIGHT * self.regularizer.dimension + _SPARE_PLANES, _MOST_PLANES)
         if len(self._planes) >= most:
-            weights[[0, -1]] = math.inf  # The risk's floor, and the newest.
+            weights[[0, 1, -1]] = math.inf  # The risk's floor, the plane at 0, and the newest.
             kept = np.sort(np.argsort(-weights)[: most // 2])
             self._planes = [self._planes[index] for index in kept] + mixtures
 

@@ -13,11 +13,11 @@ from solver._base.arrays import Floats
 if TYPE_CHECKING:
     import cvxpy as cp
 
-_INFEASIBLE = "The model is infeasible: no theta satisfies the constraints and any bounds."
-UNBOUNDED = (
-    "The model is unbounded: the regularizer falls without limit, faster than the rest of the "
-    "objective rises. Constrain the variables that it rewards."
-)
+FAULTS = {
+    "infeasible": "The model is infeasible: no theta satisfies the constraints and any bounds.",
+    "unbounded": "The model is unbounded: the regularizer falls without limit, faster than the "
+    "rest of the objective rises. Constrain the variables that it rewards.",
+}
 # The options that decide when a back end stops. Any other back end keeps its own.
 _TOLERANCES = {
     "CLARABEL": ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
@@ -69,6 +69,11 @@ class UserModel:
             if parameter.value is None:
                 raise ValueError(f"The model's parameter {parameter.name()} has no value")
         return model
+
+    @property
+    def value(self) -> float:
+        """The regularizer at the variables' values. cvxpy gives a few atoms' as an array."""
+        return float(np.asarray(self.regularizer.value).item())
 
     def including(self, l1: Floats, lower: Floats, upper: Floats) -> Self:
         """Add an l1 term and bounds, each with one number for every entry of theta."""
@@ -188,7 +193,7 @@ class BackEnd:
     ) -> Outcome:
         """Give the problem's variables and multipliers their values, or raise.
 
-        Only a user's `model` in it can make it infeasible or unbounded. A problem that
+        Only a user's `model` in it can make it unbounded. A problem that
         `is_repeated` with other parameters keeps its translation, and starts warm.
         """
         data, chain, inverse = self.translate(problem, is_repeated)
@@ -197,7 +202,8 @@ class BackEnd:
         outcome = self.outcome(raw, answer)
         values = [*answer.primal_vars.values(), *answer.dual_vars.values()]
         if not (answer.primal_vars and all(np.isfinite(_numbers(v)).all() for v in values)):
-            raise self.failure(outcome, "failed", blames_model=model is not None)
+            may_fall = model is not None and not model.regularizer.is_nonneg()
+            raise self.failure(outcome, "failed", ("unbounded",) * may_fall)
         problem.unpack(answer)
         return outcome
 
@@ -233,12 +239,12 @@ class BackEnd:
         )
         return Outcome(answer.status, words or answer.status, n_iter, is_at_limit, answer.opt_val)
 
-    def failure(self, outcome: Outcome, what: str, *, blames_model: bool) -> Exception:
-        if blames_model and not outcome.is_at_limit:
-            if outcome.status in ("infeasible", "infeasible_inaccurate"):
-                return ValueError(_INFEASIBLE)
-            if outcome.status in ("unbounded", "unbounded_inaccurate"):
-                return ValueError(UNBOUNDED)
+    def failure(self, outcome: Outcome, what: str, blames: tuple[str, ...] = ()) -> Exception:
+        """`blames` are those of `FAULTS` that the user's model can have caused."""
+        if (
+            fault := outcome.status.removesuffix("_inaccurate")
+        ) in blames and not outcome.is_at_limit:
+            return ValueError(FAULTS[fault])
         return RuntimeError(
             f"cvxpy's {self.name} {what} with the status {outcome.words!r}. {outcome.advice}"
         )
