@@ -71,7 +71,8 @@ class Rounds:
     intercepts: Floats
     #: The weight of the prior.
     slopes: Floats
-    #: The columns of numbers that are read, how they are standardized, and their weights.
+    #: The columns of numbers that are read, how they are standardized, and the weights of the
+    #: result's arcsinh, which tames heavy tails.
     columns: list[int]
     scaling: Scaling
     weights: Floats
@@ -88,7 +89,7 @@ class Rounds:
         for start in range(0, len(prior) if self.columns else 0, step):
             block = signals.numbers[start : start + step].take(self.columns, axis=1)
             standard, missing = self.scaling(block[:, None])
-            terms = np.where(missing, self.if_missing, standard * self.weights)
+            terms = np.where(missing, self.if_missing, np.arcsinh(standard) * self.weights)
             scores[start : start + step] += terms.sum(axis=2)
         for column, effects in self.effects.items():
             scores += effects.T[np.minimum(signals.codes[:, column], effects.shape[1] - 3)]

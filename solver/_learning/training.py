@@ -5,6 +5,7 @@ useless signals change nothing. `solve` then learns the weights, with the prior 
 """
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,8 @@ _HANDICAP = 1.0
 _ROWS_OF_NO_OPINION = 30
 # A few rows cannot show that the doubt is worthless, so it keeps this weight.
 _LEAST_SLOPE = 0.05
+# Within this many typical deviations of its median, a number enters the score almost linearly.
+_LINEAR_DEVIATIONS = 2.0
 # The SELE loss asks for a margin of 1, and so do two units of log-odds.
 _SCORE_PER_LOG_ODDS = 0.5
 # C is this over the number of rows, which makes it act as the prior spread does.
@@ -53,13 +56,13 @@ def fit_round(prior: Floats, signals: Signals, losses: Floats, sizes: list[int])
     `sizes` bounds the codes of each column of categories.
     """
     line = _fit_line(prior, losses)
-    scaling = Scaling.learn(signals.numbers)
+    scaling = _robust_scaling(signals.numbers)
     standard, missing = scaling(signals.numbers)
     categories = [
         _category_effects(codes, size, losses, line.probabilities)
         for codes, size in zip(signals.codes.T, sizes, strict=True)
     ]
-    columns = np.column_stack([standard, missing, *(seen for seen, _ in categories)])
+    columns = np.column_stack([np.arcsinh(standard), missing, *(seen for seen, _ in categories)])
     intercept, slope, weights = _fit_weights(prior, columns, losses, line)
     of_numbers, if_missing, of_codes = np.split(weights, [missing.shape[1], 2 * missing.shape[1]])
     effects = {int(c): of_codes[c] * categories[c][1][None] for c in np.flatnonzero(of_codes)}
@@ -72,6 +75,26 @@ def fit_round(prior: Floats, signals: Signals, losses: Floats, sizes: list[int])
         if_missing[None],
         effects,
     )
+
+
+def _robust_scaling(numbers: Floats) -> Scaling:
+    """Centre on the median, and scale by deviations that neither a tail nor a large tie decides."""
+    scaling = Scaling.learn(numbers)
+    if not len(numbers):
+        return scaling
+    is_missing = scaling(numbers)[1]
+    present = np.sort(np.where(is_missing, np.inf, numbers), axis=0)
+    counts, columns = (~is_missing).sum(axis=0), np.arange(numbers.shape[1])
+    centre = np.where(counts, present[counts // 2, columns], 0.0)
+    deviations = np.sort(abs(present - centre), axis=0)
+    middle = np.minimum(((deviations == 0).sum(axis=0) + counts) // 2, len(numbers) - 1)
+    typical = deviations[middle, columns]
+    typical = np.where((typical > 0) & (typical < np.inf), typical, 1.0)
+    typical = np.maximum(typical, 1e-12 * (scaling.high - scaling.low))
+    # Both are rounded, since a saved score must not give away some row's own value.
+    step = np.ldexp(1.0, np.maximum(np.frexp(typical)[1] - 4, -1000))
+    centre, typical = np.rint(centre / step) * step, np.ceil(typical / step) * step
+    return replace(scaling, mean=centre, scale=_LINEAR_DEVIATIONS * typical)
 
 
 def _fit_weights(
@@ -128,9 +151,11 @@ def _choose_signals(
     for count in [*(k for k in _BEST_FEW if k < len(order)), len(order)]:
         values, vectors = np.linalg.eigh(hessian[:count, :count])
         squares = (gradient[order[:count]] @ vectors) ** 2
+        # All signals cost as much as the best one, or noise would ride along with the useful few.
+        n_choices = max(math.comb(len(gradient), count), len(gradient))
         for spread in _SPREADS:
             terms = squares / (values + spread**-2) - np.log1p(spread**2 * values)
-            evidence = terms.sum() / 2 - math.log(math.comb(len(gradient), count))
+            evidence = terms.sum() / 2 - math.log(n_choices)
             if evidence > most:
                 most, choice = evidence, (order[:count], spread)
     return *choice, dispersion

@@ -134,12 +134,16 @@ def test_embeddings_that_know_more_raise_the_coverage(plan):
     assert decision.accepted.mean() > fitted(plan).to_dict()["baseline_coverage"] + 0.1
 
 
-@pytest.mark.parametrize("form", ["plain", "overconfident", "certainty", "-9999", "3.4e38"])
+@pytest.mark.parametrize(
+    "form", ["plain", "overconfident", "certainty", "skewed", "-9999", "3.4e38"]
+)
 def test_features_raise_the_coverage_in_any_form(form):
     def in_form(inputs):
         logits, table = inputs["logits"], inputs["features"]
         if form == "certainty":
             return {"certainty": np.exp(logits), "features": table}
+        if form == "skewed":
+            table = table.assign(signal=np.exp(-2 * table.signal))
         if form[0] in "-3":
             table = table.assign(
                 signal=table.signal.mask(np.arange(len(table)) % 200 == 0, float(form))
