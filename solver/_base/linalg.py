@@ -1,6 +1,8 @@
-"""Linear systems: Gram matrices and Cholesky factors in lower triangles."""
+"""Products, Cholesky factors and conjugate gradients that wake no BLAS threads unless they are
+large. Those threads would go on spinning against ours. Symmetric matrices are lower triangles."""
 
 import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,48 @@ from numpy.typing import NDArray
 from solver._base.arrays import Floats
 from solver._base.jit import kernel
 
+LinearMap = Callable[[Floats], Floats]
+
+# OpenBLAS wakes its threads for a longer vector or a larger matrix. A single row is a vector.
+_SERIAL_LENGTH, _SERIAL_SIZE = 10_000, 200_000
 # Smaller Gram matrices and factors come from our own kernel. LAPACK is as fast on one thread, but
 # shares even these out among threads that wait by spinning: beside other busy processes, a factor
 # of side 153 took it 14 ms and not 0.1. From this side on, its use of the cache wins.
 _LARGEST_OWN = 768
 # Rows are multiplied in pieces of this length, which stay in the cache.
 PIECE = 256
+
+
+def dot(u: Floats, v: Floats) -> float:
+    return float(u.dot(v) if len(u) <= _SERIAL_LENGTH else np.einsum("i,i", u, v))
+
+
+def mix(weights: Floats, rows: Floats) -> Floats:
+    """A weighted sum of the first `len(weights)` rows."""
+    rows = rows[: len(weights)]
+    is_small = rows.shape[1] <= _SERIAL_LENGTH and rows.size <= _SERIAL_SIZE
+    mixed: Floats = weights.dot(rows) if is_small else np.einsum("i,ij", weights, rows)
+    return mixed
+
+
+def conjugate_gradients(
+    matvec: LinearMap, precondition: LinearMap, residual: Floats, reduction: float, most_steps: int
+) -> Iterator[tuple[float, Floats]]:
+    """Yield the length and the direction of each step, until `residual`, which is overwritten, has
+    shrunk by `reduction`. The last call of `matvec` was on that direction."""
+    direction = precondition(residual)
+    size = first_size = dot(residual, direction)
+    for _ in range(most_steps):
+        if not size * reduction**2 > first_size:
+            return
+        image = matvec(direction)
+        length = size / (dot(direction, image) or math.inf)
+        yield length, direction
+        residual -= length * image
+        scaled = precondition(residual)
+        size, before = dot(residual, scaled), size
+        direction *= size / before
+        direction += scaled
 
 
 def add_gram(matrix: Floats, gram: Floats) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.arrays import Floats
-from solver._optimize.oracle import dot
+from solver._base.linalg import dot
 
 _BOTH_SIGNS = np.array([[-1.0], [1.0]])
 

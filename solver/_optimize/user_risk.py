@@ -16,8 +16,9 @@ from solver._base.arrays import (
     as_real,
     as_vector,
 )
+from solver._base.linalg import dot
 from solver._optimize.bundle.planes import MOST_PLANES
-from solver._optimize.oracle import Cut, Oracle, dot
+from solver._optimize.oracle import Cut, Oracle
 
 Risk = Callable[[Floats], tuple[Number | SupportsArray, VectorLike]]
 

@@ -18,9 +18,8 @@ from numpy.typing import NDArray
 from solver._base.arrays import Floats
 from solver._base.jit import kernel
 from solver._base.labels import Codes
-from solver._base.linalg import factorize, substitute
+from solver._base.linalg import LinearMap, factorize, substitute
 from solver._base.tables import Matrix, is_sparse
-from solver._optimize.oracle import LinearMap
 from solver._risk.features import Features
 from solver._risk.layout import Layout
 from solver._risk.pairs import Rows

@@ -9,9 +9,10 @@ import numpy as np
 from solver._base.arrays import Floats, read_only
 from solver._base.errors import Names, describe_column
 from solver._base.labels import Codes
+from solver._base.linalg import dot
 from solver._base.threads import Threads
 from solver._optimize.certificate import ROUNDING
-from solver._optimize.oracle import Curvature, Cut, Oracle, Plane, dot
+from solver._optimize.oracle import Curvature, Cut, Oracle, Plane
 from solver._risk.curvature import SampledCurvature
 from solver._risk.duals import nearly_feasible
 from solver._risk.features import Features

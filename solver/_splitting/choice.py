@@ -14,11 +14,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from solver._base.arrays import Floats
-from solver._base.linalg import add_gram, factorize
+from solver._base.linalg import add_gram, dot, factorize
 from solver._optimize.bundle.method import Bundle
 from solver._optimize.certificate import Certificate
 from solver._optimize.loop import STALL_STEPS, Method, Settings, Step, Termination
-from solver._optimize.oracle import dot
 from solver._optimize.regularizer import NonsmoothRegularizer, Regularizer
 from solver._risk.oracle import RankingOracle, SeleOracle
 

@@ -17,9 +17,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from solver._base.arrays import Floats
 from solver._base.labels import Codes
-from solver._base.linalg import PIECE, add_gram, factorize, substitute
+from solver._base.linalg import PIECE, add_gram, dot, factorize, mix, substitute
 from solver._base.threads import Threads
-from solver._optimize.oracle import dot, mix
 from solver._risk.features import Features, in_memory
 
 # Work is counted in the entries of a pass over dense features. Gathering an entry takes as long as

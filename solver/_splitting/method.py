@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from solver._base.arrays import Floats
-from solver._base.linalg import factorize, substitute
+from solver._base.linalg import dot, factorize, mix, substitute
 from solver._optimize.certificate import Certificate, CutPoint, Point
 from solver._optimize.loop import Step, Termination
-from solver._optimize.oracle import dot, mix
 from solver._optimize.regularizer import Regularizer
 from solver._risk.features import Features
 from solver._risk.oracle import SeleOracle

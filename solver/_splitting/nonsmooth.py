@@ -12,7 +12,7 @@ import numpy as np
 
 from solver._base.arrays import Floats
 from solver._base.labels import Codes
-from solver._optimize.oracle import dot
+from solver._base.linalg import dot
 from solver._optimize.regularizer import NonsmoothRegularizer
 from solver._splitting.method import RELAXATION, Anderson, Estimate, Splitting
 

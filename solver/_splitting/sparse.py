@@ -6,10 +6,9 @@ It serves sparse features, and dense ones whose Gram matrices would be too large
 import numpy as np
 
 from solver._base.arrays import Floats
+from solver._base.linalg import conjugate_gradients, dot
 from solver._base.tables import Matrix
 from solver._base.threads import Threads
-from solver._optimize.bundle.projected import conjugate_gradients
-from solver._optimize.oracle import dot
 from solver._risk.features import Features, SparseFeatures
 from solver._risk.layout import Layout
 

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.arrays import Floats
+from solver._base.linalg import dot, mix
 from solver._optimize.bundle.qp import SimplexQp, orthogonalize
-from solver._optimize.oracle import LazyDuals, Plane, dot, mix, mixed_duals
+from solver._optimize.oracle import LazyDuals, Plane, mixed_duals
 from solver._optimize.regularizer import ActiveSet, NonsmoothRegularizer, Regularizer
 
 # No plane is dropped before there are this many. Room for long ones starts at this many entries,

@@ -1,15 +1,16 @@
 """Quasi-Newton directions that respect the l1 term and the bounds."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.arrays import Floats
+from solver._base.linalg import LinearMap, conjugate_gradients, dot
 from solver._optimize.bundle.trials import Line, QuasiNewton
 from solver._optimize.certificate import CutPoint
-from solver._optimize.oracle import Hessian, LinearMap, dot
+from solver._optimize.oracle import Hessian
 from solver._optimize.regularizer import ActiveSet, NonsmoothRegularizer
 
 # A weight with this many times the curvature of all others drops out of the inverse Hessian.
@@ -240,23 +241,3 @@ class SecantHessian:
         except np.linalg.LinAlgError:
             return lambda vector: vector / diagonal
         return lambda vector: vector / diagonal - (core @ (scaled @ vector)) @ scaled
-
-
-def conjugate_gradients(
-    matvec: LinearMap, precondition: LinearMap, residual: Floats, reduction: float, most_steps: int
-) -> Iterator[tuple[float, Floats]]:
-    """Yield the length and the direction of each step, until `residual`, which is overwritten, has
-    shrunk by `reduction`. The last call of `matvec` was on that direction."""
-    direction = precondition(residual)
-    size = first_size = dot(residual, direction)
-    for _ in range(most_steps):
-        if not size * reduction**2 > first_size:
-            return
-        image = matvec(direction)
-        length = size / (dot(direction, image) or math.inf)
-        yield length, direction
-        residual -= length * image
-        scaled = precondition(residual)
-        size, before = dot(residual, scaled), size
-        direction *= size / before
-        direction += scaled

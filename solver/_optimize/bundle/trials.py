@@ -9,11 +9,12 @@ from collections.abc import Generator
 import numpy as np
 
 from solver._base.arrays import Floats
+from solver._base.linalg import LinearMap, dot
 from solver._optimize.bundle.planes import Model
 from solver._optimize.bundle.qp import correct_by_pairs
 from solver._optimize.certificate import Certificate, CutPoint
 from solver._optimize.loop import Termination
-from solver._optimize.oracle import Curvature, Hessian, LinearMap, dot
+from solver._optimize.oracle import Curvature, Hessian
 from solver._optimize.regularizer import Regularizer
 
 # A long memory pays where the risk is nonsmooth, unless the vectors are long too.
