@@ -24,10 +24,9 @@ from solver._risk.oracle import RankingOracle, SeleOracle
 if TYPE_CHECKING:
     from solver._splitting.method import Splitting
 
-# With fewer weights than this for each row the risk is nearly smooth, and splitting won none of the
-# problems measured. It then only takes over from a stalled bundle, and on at most this many rows,
-# since it needs several times the memory. Below the second freedom it never starts, and the same
-# holds as below the first if the weights are few.
+# With fewer weights for each row than the second number, splitting never starts. Below the first,
+# or with few weights, it won none of the problems measured, and only follows a stalled bundle. It
+# needs several times the memory, so it does that on at most this many rows.
 _LEAST_FREEDOM, _STARTING_FREEDOM, _MOST_ROWS = 0.05, 0.15, 1_000_000
 # A short run of a method: its set-up, and this many oracle calls or iterations.
 _SHORT_RUN = 30
@@ -69,14 +68,12 @@ class Auto:
 
     def __init__(self, oracle: SeleOracle, regularizer: Regularizer, tol: float) -> None:
         self._n_rows, self._dimension = len(oracle.rows), regularizer.dimension
-        self._bundle, self.splitting = (
-            _Bundle(oracle, regularizer),
-            _Splitting(oracle, regularizer, tol),
-        )
+        self._bundle = _Bundle(oracle, regularizer)
+        self.splitting = _Splitting(oracle, regularizer, tol)
         least = _STARTING_FREEDOM if self._dimension <= _FEW else _LEAST_FREEDOM
-        self._is_smooth = self._dimension < least * self._n_rows
+        self._is_tall = self._dimension < least * self._n_rows
         # A resumed bundle has lost its planes, while splitting's whole state is the duals.
-        self._is_smooth &= oracle.latest_duals is None or self._n_rows > _MOST_ROWS
+        self._is_tall &= oracle.latest_duals is None or self._n_rows > _MOST_ROWS
 
     def step_at(self, theta: Floats, certificate: Certificate) -> Step:
         return self._order(certificate.regularizer.C)[0].method.step_at(theta, certificate)
@@ -87,7 +84,7 @@ class Auto:
         running, waiting = self._order(certificate.regularizer.C)
         for runner in running, waiting:
             runner.begin(certificate.regularizer.C)
-        if self._is_smooth and self._n_rows > _MOST_ROWS:
+        if self._is_tall and self._n_rows > _MOST_ROWS:
             waiting.stalled_at = -math.inf
         spent = 0.0
         while not _gap(certificate) >= running.stalled_at:
@@ -96,7 +93,7 @@ class Auto:
             # The loop would end the run after one more idle step.
             while termination.idle_steps < STALL_STEPS - 1 and (step := next(steps, None)):
                 yield step
-                if self._is_smooth:
+                if self._is_tall:
                     continue
                 work, set_up = running.work_of(step)
                 spent += work + set_up
@@ -108,9 +105,8 @@ class Auto:
                 half = bisect_right(works, (works[1] + works[-1]) / 2) - 1
                 running.rate = _fall(gaps[half], gap) / (works[-1] - works[half])
                 needed = _fall(gap, termination.wanted_gap(certificate.objective))
-                if not gap >= waiting.stalled_at and waiting.takes_over(
-                    running.rate, needed, spent
-                ):
+                is_stalled = gap >= waiting.stalled_at
+                if not is_stalled and waiting.takes_over(running.rate, needed, spent):
                     break
             else:
                 running.rate, running.stalled_at = 0.0, _REVIVAL * _gap(certificate)
@@ -121,7 +117,7 @@ class Auto:
         """The bundle needs about a call for each row that ends on a kink. Those are many if C is
         small, and if the weights can set a large share of the scores at will."""
         bundle, splitting = self._bundle, self.splitting
-        if self._is_smooth or self._dimension < _STARTING_FREEDOM * self._n_rows:
+        if self._is_tall or self._dimension < _STARTING_FREEDOM * self._n_rows:
             return bundle, splitting
         affordable = max(1, (splitting.short_run(C) - bundle.set_up) / bundle.call - _FEWEST_CALLS)
         calls = _CALLS_PER_HARDNESS * splitting.freedom**4 / C

@@ -28,12 +28,13 @@ _BLOCK_WORK = 40_000  # Python's overhead, for each block and task.
 
 
 class _Block(NamedTuple):
-    """One label's rows, and its lower triangles, which are views of the arrays of all labels."""
+    """One label's rows, and its views of the arrays of all labels. A wide block has no copy."""
 
     label: int
     rows: Codes
     gram: Floats
     factor: Floats
+    copy: NDArray[Any]
 
 
 class DenseRegression:
@@ -54,51 +55,54 @@ class DenseRegression:
         labels = features.labels[order] if layout.has_labels else np.zeros(len(order), np.uint8)
         order = order[labels.astype(np.min_scalar_type(n_labels)).argsort(kind="stable")]
         counts = np.bincount(labels, minlength=n_labels)
-        self._counts, self._is_tall = counts, counts > width
+        self._is_tall = counts > width
         is_in_tall = np.repeat(self._is_tall, counts)
         self._wide_rows, self._tall_rows = order[~is_in_tall], order[is_in_tall]
         self._tall_importance = importance[self._tall_rows]
-        self._copy = np.empty((len(self._tall_rows), layout.width), dtype)
+        copy = np.empty((len(self._tall_rows), layout.width), dtype)
         own_labels = features.labels[self._tall_rows].astype(np.intp) if layout.has_labels else None
-        self._tall = in_memory(self._copy, own_labels, layout)
+        self._tall = in_memory(copy, own_labels, layout)
         firsts = layout.is_shared * layout.width + width * np.flatnonzero(self._is_tall)
         self._tall_weights = (firsts[:, None] + np.arange(width)).ravel()  # Their places in theta.
-
-        used = np.flatnonzero(counts)
-        used = used[self._is_tall[used].argsort(kind="stable")]
-        sides = np.minimum(counts[used], width)
-        self._starts = np.zeros((2, len(used) + 1), np.int64)  # Of the unknowns and the squares.
-        np.cumsum([sides, sides**2], axis=1, out=self._starts[:, 1:])
-        self._grams, self._factors = np.zeros((2, self._starts[1, -1]))
-        places = np.arange(self._starts[0, -1]) - np.repeat(self._starts[0, :-1], sides)
-        self._diagonals = np.repeat(self._starts[1, :-1], sides) + places * np.repeat(
-            sides + 1, sides
-        )
-        ends = np.cumsum(counts).tolist()
-        self._blocks = [
-            _Block(
-                label,
-                order[ends[label] - counts[label] : ends[label]],
-                self._grams[start:stop].reshape(side, side),
-                self._factors[start:stop].reshape(side, side),
-            )
-            for label, side, (start, stop) in zip(
-                used.tolist(), sides.tolist(), pairwise(self._starts[1].tolist()), strict=True
-            )
-        ]
-        self._n_wide = len(used) - int(self._is_tall.sum())
-        self._border = np.ones((1 + layout.is_shared * layout.width, features.n_rows))
+        self._border = np.zeros((1 + layout.is_shared * layout.width, features.n_rows))
+        self._border[0] = 1.0
         if layout.is_shared:
-            self._border[1:] = 0.0
             self._border[1:, order] = self._read(order)[:, :-1].T
         self._penalty: Floats | float = math.nan  # None yet.
+        self.work = 0.0
+        self._lay_out(counts, copy)
 
-        self._gram_work = counts[used] * width * (_GATHER_WORK + sides / 2 / _PRODUCTS_PER_ENTRY)
+    def _lay_out(self, counts: Codes, copy: NDArray[Any]) -> None:
+        """Give each label with rows a block, the wide ones first, and count the work of each."""
+        labels, width = np.flatnonzero(counts), self._layout.block_shape[1]
+        labels = labels[self._is_tall[labels].argsort(kind="stable")]
+        counts, self._n_wide = counts[labels], len(labels) - int(self._is_tall.sum())
+        sides = np.minimum(counts, width)
+        starts = np.zeros((3, len(labels) + 1), np.int64)  # Of the unknowns, squares and rows.
+        np.cumsum([sides, sides**2, counts], axis=1, out=starts[:, 1:])
+        self._starts, (self._grams, self._factors) = starts, np.zeros((2, starts[1, -1]))
+        owners = np.repeat(np.arange(len(labels)), sides)
+        places = np.arange(starts[0, -1]) - starts[0, owners]
+        self._diagonals = starts[1, owners] + places * (sides[owners] + 1)
+        order, n_wide_rows = np.append(self._wide_rows, self._tall_rows), len(self._wide_rows)
+        self._blocks = []
+        for label, (first, last) in zip(labels.tolist(), pairwise(starts.T.tolist()), strict=True):
+            side, square, rows = (
+                last[0] - first[0],
+                slice(first[1], last[1]),
+                order[first[2] : last[2]],
+            )
+            gram, factor = (
+                each[square].reshape(side, side) for each in (self._grams, self._factors)
+            )
+            own = copy[first[2] - n_wide_rows :][: len(rows) * (len(rows) > side)]
+            self._blocks.append(_Block(label, rows, gram, factor, own))
+
+        self._gram_work = counts * width * (_GATHER_WORK + sides / 2 / _PRODUCTS_PER_ENTRY)
         self._gram_work += 3 * _BLOCK_WORK
         self._factor_work = sides**2 * (2 + sides / 5 / _PRODUCTS_PER_ENTRY) + _BLOCK_WORK
-        self._factor_work += (len(self._border) - 1) * counts[used] * sides / 2
-        self._fit_work = self._grams.size + self._copy.nbytes // 4 + self._border.size
-        self.work = 0.0
+        self._factor_work += (len(self._border) - 1) * counts * sides / 2
+        self._fit_work = self._grams.size + copy.nbytes // 4 + self._border.size
 
     def prepare(self, strength: float, penalty: Floats | float) -> None:
         if penalty is not self._penalty:
@@ -197,20 +201,15 @@ class DenseRegression:
         block.gram.fill(0.0)
         if not self._is_tall[block.label]:
             matrix = self._read(block.rows)
-            if not np.isscalar(self._penalty) or self._penalty != 1:
+            if np.ndim(self._penalty) or self._penalty != 1:
                 matrix *= 1 / np.sqrt(self._own_penalty[block.label])
             add_gram(matrix, block.gram)
             return
-        first, width = (
-            int(self._counts[: block.label].dot(self._is_tall[: block.label])),
-            self._layout.width,
-        )
+        features, width = self._features, self._layout.width
         for start in range(0, len(block.rows), PIECE):
-            rows = block.rows[start : start + PIECE]
-            copy, roots = self._copy[first + start :][: len(rows)], np.sqrt(self._importance[rows])
-            np.subtract(
-                self._features.take(rows), self._features.centre, out=copy, casting="same_kind"
-            )
+            rows, copy = block.rows[start : start + PIECE], block.copy[start : start + PIECE]
+            np.subtract(features.take(rows), features.centre, out=copy, casting="same_kind")
+            roots = np.sqrt(self._importance[rows])
             # From the rounded copy, so that a fit is exact for features that are slightly off.
             columns = np.empty((len(block.gram), len(rows)))
             np.multiply(copy.T, roots, out=columns[:width])

@@ -8,6 +8,8 @@ Columns whose weights are all fixed leave the regression, and return if their sl
 Estimates, points and planes always cover every column, so a poor working set can only cost time.
 """
 
+import math
+
 import numpy as np
 
 from solver._base.arrays import Floats
@@ -84,7 +86,9 @@ class NonsmoothSplitting(Splitting):
         rooms = np.vstack([own[:, : layout.width], shared.reshape(-1, layout.width)]).min(axis=0)
         n_free, n_wanted = np.count_nonzero(rooms == -np.inf), np.count_nonzero(rooms < 0)
         size = int(np.clip(n_wanted, _LEAST_SPARE * n_free, _MOST_SPARE * n_free))
-        size = max(size, _FIRST_COLUMNS * len(own))
+        # A set that missed columns always grows, so the choice cannot cycle.
+        grown = math.ceil(self._misses_columns * _LEAST_SPARE * self._n_columns)
+        size = max(size, grown, _FIRST_COLUMNS * len(own))
         size = layout.width if size > _MOST_SHARE * layout.width else size
         if not (self._misses_columns or size < _MOST_SHARE * self._n_columns):
             return

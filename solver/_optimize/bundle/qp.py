@@ -136,6 +136,9 @@ class SimplexQp:
     The active points are kept as `L @ Q`, and these factors are updated. So the Gram matrix, whose
     squared condition number would ruin badly scaled problems, is never formed. Column 0 of `points`
     holds a constant, the anchor, which turns affine independence into linear independence.
+
+    In its place, OSQP and Clarabel took 3 to 33 times as long, and DAQP 1.5 to 2.5 times, except on
+    wide problems, where its bound fell short.
     """
 
     def __init__(self, capacity: int, size: int) -> None:
