@@ -124,6 +124,7 @@ def test_joblib_workers_can_race_to_fill_an_empty_compile_cache(tmp_path):
         print(json.dumps({"answers": answers, "compiled_again": len(compilations.buffer)}))
         """,
         NUMBA_CACHE_DIR=cache,
+        NUMBA_OPT=0,
     )
     pids, thetas = zip(*found["answers"], strict=True)
     assert len(set(pids)) == 2
@@ -169,6 +170,7 @@ def test_import_and_solve_work_when_no_cache_directory_is_writable(tmp_path):
         """,
         package.parent,
         HOME=blocked,
+        NUMBA_OPT=0,
         XDG_CACHE_HOME=blocked,
         NUMBA_CACHE_DIR=blocked / "numba",
     )

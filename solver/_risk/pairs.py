@@ -336,6 +336,7 @@ class PairSweep:
             if size > 1
         ]
         self._middle = int(self._starts[sizes.argmax()] + sizes.max() // 2)
+        self._n_sorters = len(threads.shares(len(self._lossy), _SORT_WORK * len(self._lossy))) - 1
         self._grids = np.empty((rows.n_parts, 3))
         self._table = np.empty(BUCKETS_PER_SLOT * (len(self._thresholds) + 1), index)
         self._masses = np.empty(len(self._thresholds))
@@ -417,9 +418,12 @@ class PairSweep:
 
     def _sort(self) -> None:
         runs = [self._thresholds[run] for run in self._runs]
-        work = _SORT_WORK * len(self._lossy)
-        while 0 < len(runs) < len(self._threads.shares(len(self._lossy), work)) - 1:
+        if self._n_sorters == 1:
+            _sort_each(runs)
+            return
+        while 0 < len(runs) < self._n_sorters:
             runs = [half for run in runs for half in _halve(run)]
+        work = _SORT_WORK * len(self._lossy)
         self._threads.split(lambda a, b: _sort_each(runs[a:b]), len(runs), work)
 
     def _rank(self, values: Floats, part: NDArray[Any] | None, ranks: NDArray[Any]) -> None:

@@ -101,7 +101,7 @@ class Planes:
     def mixture(self, weights: Floats | None = None) -> Plane:
         weights = self.weights if weights is None else weights
         count = len(weights)
-        intercept, error = weights @ self._intercepts[:count], weights @ self._errors[:count]
+        intercept, error = weights.dot(self._intercepts[:count]), weights.dot(self._errors[:count])
         duals = mixed_duals(weights, self._duals)
         return Plane(mix(weights, self._slopes), float(intercept), float(error), duals)
 
@@ -133,9 +133,9 @@ class Planes:
             if view.fixed is not None:
                 self._heights[planes] += np.einsum("ij,j", slopes, view.fixed)
             slopes = (slopes[:, view.free] + view.linear_term) * view.stretch
-        for slope, point in zip(slopes, self._qp.points[planes], strict=True):
-            rank, size = self._rank, self._size
-            np.divide(slope, self._unit or 1.0, out=self._basis[rank, :size])
+        for index in range(first, self._count):
+            rank, size, point = self._rank, self._size, self._qp.points[index]
+            np.divide(slopes[index - first], self._unit or 1.0, out=self._basis[rank, :size])
             length = orthogonalize(self._basis, rank, size, point[1:])
             if length > 0 and rank < size:
                 point[rank + 1] = length

@@ -21,7 +21,7 @@ from solver._optimize.regularizer import Regularizer
 _MOST_PAIRS, _FEWEST_PAIRS, _MOST_ENTRIES = 64, 8, 250_000
 # Steps before the Hessian is measured again, if it was only a guess and otherwise. Each later one
 # lives this many times longer, since measuring also clears the pairs.
-_LIFETIME_OF_GUESS, _SHORTEST_LIFETIME, _LIFETIME_GROWTH = 4, 5, 2.5
+_LIFETIME_OF_GUESS, _SHORTEST_LIFETIME, _LIFETIME_GROWTH = 3, 5, 2.5
 # It is not measured again unless the calls left would take this many more than measuring does.
 _FEWEST_CALLS_LEFT = 2
 # One step that crosses an unusual kink must not throw the scale far off.
