@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from solver import ConvergenceWarning, Result, SeleRisk, Solution, minimize, solve
 from solver._optimize.bundle.method import Bundle
 from solver._optimize.certificate import Certificate
+from solver._optimize.loop import Settings, Termination
 from solver._optimize.oracle import Plane
 from solver._optimize.regularizer import Regularizer
 from solver._optimize.user_risk import UserRisk
@@ -253,4 +254,5 @@ def test_the_bundle_takes_up_a_plane_that_came_without_a_better_point():
     bundle, certificate = Bundle(oracle, regularizer), Certificate(oracle, regularizer, None)
     certificate.offer(*bundle.step_at(np.array([0.4]), certificate)[:2])
     certificate.offer(None, Plane(np.array([-0.3]), 0.09))
-    assert next(bundle.steps(certificate, None)).n_planes == 3
+    termination = Termination(certificate, Settings(), None)
+    assert next(bundle.steps(certificate, termination)).n_planes == 3
