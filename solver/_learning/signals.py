@@ -14,7 +14,7 @@ from solver._base.labels import Codes
 # Log-odds beyond this are compressed: they keep their order, and no longer dwarf other signals.
 _PLAUSIBLE_LOG_ODDS = 40.0
 # A probability of exactly 0 counts as this, which is less than any 1 - p that float64 can hold.
-_LEAST_PROBABILITY = 2.0**-60
+LEAST_PROBABILITY = 2.0**-60
 # An infinite logit counts as this, so that differences of logits stay finite.
 _LARGEST_LOGIT = 1e300
 # Scores are multiples of this, so that rows which differ by rounding alone tie.
@@ -43,20 +43,23 @@ def opinion_from_logits(logits: Floats) -> Opinion:
     return Opinion(choice, rounded(_compressed(second - top + rivals)), rivals, _compressed(top))
 
 
-def opinion_from_probabilities(probabilities: Floats) -> Opinion:
-    """Read two or more columns of probabilities, which may be rounded, saturated or zero."""
-    floored = np.maximum(np.ascontiguousarray(probabilities), _LEAST_PROBABILITY)
+def opinion_from_probabilities(probabilities: Floats, least: float = LEAST_PROBABILITY) -> Opinion:
+    """Read two or more columns of probabilities, which may be rounded, saturated or zero.
+
+    All that are below `least` count as that.
+    """
+    floored = np.maximum(np.ascontiguousarray(probabilities), least)
     opinion = opinion_from_logits(np.log(floored))
     # Rounding can erase the small probabilities or the largest one's distance from 1, but each
     # of the two is a lower bound on the doubt.
-    doubt = np.maximum(opinion.doubt, doubt_from_probability(floored.max(axis=1)))
+    doubt = np.maximum(opinion.doubt, doubt_from_probability(floored.max(axis=1), least))
     return opinion._replace(choice=probabilities.argmax(axis=1), doubt=doubt)
 
 
-def doubt_from_probability(correct: Floats) -> Floats:
+def doubt_from_probability(correct: Floats, least: float = LEAST_PROBABILITY) -> Floats:
     """Return the log-odds against a probability. Values outside [0, 1] count as 0 or 1."""
-    right = _clipped(correct, _LEAST_PROBABILITY, 1)
-    return rounded(_compressed(np.log(np.maximum(1 - right, _LEAST_PROBABILITY) / right)))
+    right = _clipped(correct, LEAST_PROBABILITY, 1)
+    return rounded(_compressed(np.log(np.maximum(1 - right, least) / right)))
 
 
 def rounded(scores: Floats) -> Floats:

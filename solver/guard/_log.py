@@ -28,6 +28,7 @@ from solver._base.tables import (
 )
 from solver._learning.neighbours import MAX_COLUMNS
 from solver._learning.signals import (
+    LEAST_PROBABILITY,
     Opinion,
     doubt_from_probability,
     opinion_from_logits,
@@ -113,6 +114,8 @@ class Schema:
     falling_share: float = 1.0
     #: If the logits are log-probabilities, the highest value that marks a class as left out.
     left_out: float | None = None
+    #: Smaller probabilities tie. An overconfident model ranks its best rows by such tiny ones.
+    least_probability: float = LEAST_PROBABILITY
 
     def has(self, name: str) -> bool:
         return any(each.name == name for each in self.inputs)
@@ -149,6 +152,7 @@ class Schema:
             "predicts_numbers": self.predicts_numbers,
             "falling_share": self.falling_share,
             "left_out": self.left_out,
+            "least_probability": self.least_probability,
         }
 
     @classmethod
@@ -190,9 +194,9 @@ class Schema:
         return Log(doubt, details, predictions, embeddings, features, unanswered)
 
     def _opinion(self, outputs: NDArray[Any], kind: str, is_first: bool) -> Opinion:
-        if kind == "logits" and outputs.size > 3 and 0 <= outputs.item(0) <= 1:
+        if kind == "logits" and outputs.size > 3 and 0 <= outputs.item(0) <= 100:
             _refuse_probabilities(outputs, is_first)
-        opinion = read_opinion(outputs, kind, kind)
+        opinion = read_opinion(outputs, kind, kind, self.least_probability)
         if kind == "probabilities" and (is_first or len(outputs) >= TELLING_COUNT):
             check_sums(outputs, kind, may_lack=not is_first)
         may_be_sorted = len(outputs) and opinion.choice[0] in (0, outputs.shape[1] - 1)
@@ -237,7 +241,9 @@ def read_first_log(given: dict[str, Any], classes: Any, has_labels: bool) -> tup
         schema = Schema(inputs, None, predicts_numbers=is_real and not has_labels)
         return schema, schema._log(arrays, is_first=True)
     left_out = _left_out(outputs) if kind == "logits" else None
-    schema = Schema(inputs, _as_classes(classes, inputs[0]), False, left_out=left_out)
+    schema = Schema(
+        inputs, _as_classes(classes, inputs[0]), False, left_out=left_out, least_probability=1e-300
+    )
     log = schema._log(arrays, is_first=True)
     return replace(schema, falling_share=_falling_share(outputs)), log
 
@@ -425,7 +431,9 @@ _READERS = {
 # Logits and probabilities, and the mistakes that are common with them.
 
 
-def read_opinion(outputs: NDArray[Any], kind: str, name: str) -> Opinion:
+def read_opinion(
+    outputs: NDArray[Any], kind: str, name: str, least: float = LEAST_PROBABILITY
+) -> Opinion:
     """Reduce "logits" or "probabilities". One column is the second class's."""
     is_logits = kind == "logits"
     if not is_logits:
@@ -436,7 +444,9 @@ def read_opinion(outputs: NDArray[Any], kind: str, name: str) -> Opinion:
         block: Floats = outputs[start : start + step].astype(np.float64)
         if block.shape[1] == 1:
             block = np.hstack([np.zeros_like(block) if is_logits else 1 - block, block])
-        parts.append((opinion_from_logits if is_logits else opinion_from_probabilities)(block))
+        parts.append(
+            opinion_from_logits(block) if is_logits else opinion_from_probabilities(block, least)
+        )
     return parts[0] if len(parts) == 1 else Opinion(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -471,9 +481,26 @@ def _check_range(probabilities: NDArray[Any], name: str) -> None:
 
 
 def _refuse_probabilities(logits: NDArray[Any], is_first: bool) -> None:
-    if logits.min() < 0 or logits.max() > 1:
+    if logits.min() < 0:
         return
     rows = logits[logits.any(axis=1)]  # Zeros may pad a batch.
+    if logits.max() > 1:
+        # Positive logits can sum to about 100 too, but each row does so closely only by chance.
+        miss = float(abs(rows.sum(axis=1, dtype=np.float64) - 100).max())
+        if (
+            miss <= 2
+            and (miss / 5) ** len(np.unique(rows, axis=0)) < 1e-9
+            and len(np.unique(rows)) > 3
+        ):
+            raise ValueError(
+                "logits holds percentages: each row sums to 100. "
+                + (
+                    "Divide them by 100, and pass them as probabilities=."
+                    if is_first
+                    else "Pass logits, as in fitting."
+                )
+            )
+        return
     values = np.unique(rows)
     if logits.shape[1] > 1:
         sums = rows.sum(axis=1, dtype=np.float64)

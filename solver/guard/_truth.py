@@ -34,6 +34,7 @@ from solver.guard._log import (
     sorted_error,
     sorted_steps,
 )
+from solver.guard._score import lengths_of
 from solver.selective._target import check_certainty
 
 # How far a model's accuracy may fall short of its own claim before sorted rows are blamed.
@@ -98,7 +99,7 @@ def read_labelled_log(
         check_certainty(-log.doubt, losses, groups)
     examples, is_example = _read_examples(schema, log, examples, labels), None
     if examples is not None and log.embeddings is not None:
-        is_example = copies_among(examples.embeddings, log.embeddings)
+        is_example = _among_examples(examples.embeddings, log.embeddings)
     return LabelledLog(schema, log, labels, losses, groups, segments, examples, is_example)
 
 
@@ -129,6 +130,17 @@ def read_later_log(
     return LabelledLog(
         schema, log, labels, losses, _group_codes(groups, log), read_segments(by, log)
     )
+
+
+def _among_examples(examples: NDArray[Any], logged: NDArray[Any]) -> NDArray[np.bool_]:
+    """Mark the copies. An index often holds its vectors normalized or quantized, and a log not."""
+    is_copy = copies_among(examples, logged)
+    old, new = (np.maximum(lengths_of(each), 1e-300) for each in (examples, logged))
+    if examples.shape[1] > 2 and not np.allclose(
+        *(np.quantile(each, [0.2, 0.8]) for each in (old, new)), 0.02, 0
+    ):
+        is_copy |= copies_among(examples / old[:, None], logged / new[:, None])
+    return is_copy
 
 
 def _compare(schema: Schema, log: Log, labels: Any) -> Comparison:

@@ -256,3 +256,41 @@ def test_one_long_name_of_a_class_does_not_pad_the_predictions():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 2**24  # Padded, one column takes 48 MB.
+
+
+@pytest.mark.parametrize("decimals", [1, 8])
+def test_percentages_are_no_logits(guard, decimals):
+    percentages = (100 * softmax(Z, axis=1)).round(decimals)
+    with pytest.raises(ValueError, match="logits holds percentages"):
+        fit(logits=percentages, labels=Y)
+    with pytest.raises(ValueError, match="logits holds percentages"):
+        guard.decide(logits=percentages[:10])
+    # Scaled cosines are all positive, and may sum to about 100.
+    assert_same_decision(
+        guard.decide(logits=Z.round(2) / 8 + 25), guard.decide(logits=Z.round(2) / 8)
+    )
+
+
+def test_overconfident_probabilities_rank_as_their_logits_do():
+    logits, labels = calibrated(3000, 4, spread=3.0)
+    expected = fit(logits=30 * logits, labels=labels).decide(logits=30 * logits).accepted
+    probabilities = softmax(30 * logits, axis=1)
+    guard = fit(probabilities=probabilities, labels=labels)
+    assert expected.mean() > 0.3
+    assert_array_equal(guard.decide(probabilities=probabilities).accepted, expected)
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        lambda vectors: 7 * vectors,
+        lambda vectors: vectors / np.linalg.norm(vectors, axis=1, keepdims=True),
+        lambda vectors: (20 * vectors).round().astype(np.int8),
+    ],
+)
+def test_examples_that_are_stored_at_another_length_are_still_copies(stored):
+    vectors = np.random.default_rng(0).normal(size=(1200, 24))
+    given = {"logits": Z, "labels": Y, "embeddings": vectors[:600]}
+    with pytest.raises(ValueError, match="among the examples"):
+        fit(**given, examples=(stored(vectors[:600]), Y))
+    assert "among the examples" not in str(fit(**given, examples=(stored(vectors[600:]), Y)))
