@@ -208,6 +208,12 @@ def test_a_faint_reward_with_a_far_limit_counts(limit):
     assert solution.lower_bound <= solve(X, LOSSES, 1e-3).objective - 0.1
 
 
+@pytest.mark.parametrize("seed", [0, 11, 20])
+def test_an_active_cone_converges_without_a_ridge(seed):
+    """Asked for all the digits that the proof needs, Clarabel leaves such a cone."""
+    assert fit(MODELS["ball"], 0, *problems.ordinary(30, 5, seed))[0].converged
+
+
 def test_a_constraint_without_an_interior_gains_nothing_by_its_violation():
     solution = fit(lambda theta: ([cp.sum_squares(theta - 1) <= 0], None))[0]
     assert_encloses(solution, naive.sele_loss(X.sum(axis=1), LOSSES)[0] + 5e-3 / 2)

@@ -125,8 +125,9 @@ def solve_constrained(
     if settings.method == "splitting":
         raise ValueError("method='splitting' takes no cvxpy model; use 'bundle' here")
     # At C = 0 nothing keeps the weights of nearly equal columns small, so a faint slope matters.
-    tolerance = min(max(_INNER_SHARE * settings.tol, _TIGHTEST), _LOOSEST) if C else _TIGHTEST
-    back_end = BackEnd.check(solver, solver_options, BACK_ENDS, tolerance)
+    back_end = BackEnd.check(
+        solver, solver_options, BACK_ENDS, _tolerance(settings.tol if C else 0.0)
+    )
     rows = predictions, sample_weight, parts, random_state, offset, shared_weights, standardize
     with Threads(n_threads) as threads:
         data = check_data(RiskArguments(features, losses, *rows), n_threads)
@@ -142,6 +143,10 @@ def solve_constrained(
             bundle.finish(certificate)
             warn_if_unfinished(result, settings, setup.oracle)
             return setup.solution(result, certificate)
+
+
+def _tolerance(tol: float) -> float:
+    return min(max(_INNER_SHARE * tol, _TIGHTEST), _LOOSEST)
 
 
 def _with_free_constants(coordinates: Coordinates) -> Coordinates:
@@ -194,5 +199,12 @@ def _bundle(
     planes = [floor, *map(oracle.plane, cuts), *filter(None, [setup.plane0])]
     ridge = np.broadcast_to(box.curvature, box.dimension)
     regularizer = ModelRegularizer(C, ConeProgram(model, back_end, ridge, curvatures, scale))
-    is_textbook = settings.method == "textbook"
-    return ProximalBundle(regularizer, box, planes, cuts[-1], hessian, textbook=is_textbook)
+    return ProximalBundle(
+        regularizer,
+        box,
+        planes,
+        cuts[-1],
+        hessian,
+        tolerance=_tolerance(settings.tol),
+        textbook=settings.method == "textbook",
+    )

@@ -14,7 +14,7 @@ bound is the least value of the objective plus that term, which is computed here
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -163,7 +163,12 @@ class ConeProgram:
         return np.where(rows > 0, rows, 1.0), columns
 
     def solve(
-        self, slopes: Floats, intercepts: Floats, metric: Any = None, centre: Floats | None = None
+        self,
+        slopes: Floats,
+        intercepts: Floats,
+        metric: Any = None,
+        centre: Floats | None = None,
+        tolerance: float | None = None,
     ) -> Answer:
         """Minimize the model plus the highest plane, plus `|theta - centre|^2 / 2` in `metric`."""
         n_planes, size, split = len(intercepts), len(self._c), self._n_linear
@@ -191,9 +196,8 @@ class ConeProgram:
             data |= {"F": A[dims.zero :], "G": b[dims.zero :]}
         else:
             data |= {"c": c, "A": A, "b": b}
-        return self._answer(
-            self.back_end.solve(self._problem, self._chain, data), slopes, steepness
-        )
+        back_end = replace(self.back_end, tolerance=tolerance or self.back_end.tolerance)
+        return self._answer(back_end.solve(self._problem, self._chain, data), slopes, steepness)
 
     def _answer(self, raw: Any, slopes: Floats, steepness: Floats) -> Answer:
         n_planes = len(slopes)
@@ -209,6 +213,7 @@ class ConeProgram:
             violation[split:] = abs(slack - np.array(fields["s"])[own] * self._zoom)[split:]
         terms = self._sizes @ abs(x)
         as_given = _FEASIBLE_AS_GIVEN * np.maximum(1 / self._row_units, terms)
+        as_given[self._links] = np.inf  # These rows are ours.
         is_feasible = bool((violation <= np.minimum(_FEASIBLE * (1 + terms), as_given)).all())
         excess = _MARKUP * float(abs(z[own]) @ np.maximum(violation, 0.0)) * self.scale
         weights = z[split : split + n_planes] / steepness

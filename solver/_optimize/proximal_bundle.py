@@ -92,6 +92,7 @@ class ProximalBundle:
     """A `Method` that starts from known `planes` and from a `centre`, which need not be feasible.
 
     `box` holds the bounds, to which trial points are clipped, so that they hold exactly.
+    `tolerance` is the back end's for trial points.
     """
 
     def __init__(
@@ -102,6 +103,7 @@ class ProximalBundle:
         centre: Cut,
         hessian: Hessian,
         *,
+        tolerance: float,
         textbook: bool,
     ) -> None:
         self.regularizer, self._program, self._box = regularizer, regularizer.program, box
@@ -109,7 +111,7 @@ class ProximalBundle:
         self._is_full = regularizer.dimension <= _WIDEST_FULL
         self._metric, self._weight = self._as_metric(hessian), _LEAST_WEIGHT if textbook else 1.0
         self._offers: list[tuple[Plane, Answer]] = []  # The best plane and the latest.
-        self._n_failures = 0
+        self._tolerance, self._n_failures = tolerance, 0
 
     def finish(self, certificate: Certificate) -> None:
         """Leave the best point in the user's variables, and its proof in the constraints."""
@@ -130,8 +132,9 @@ class ProximalBundle:
             answer = self._solve(self._weight * self._metric)
             trial = Trial(answer, self._program, oracle, self._box) if answer.exists else None
             if trial is None or trial.objective == math.inf:
-                self._n_failures += 1
-                self._weight *= 10  # A shorter step is an easier problem.
+                # Pushed too far, a back end loses feasibility. A shorter step is easier too.
+                self._n_failures += self._tolerance == _NOISE
+                self._tolerance, self._weight = min(10 * self._tolerance, _NOISE), 10 * self._weight
                 if not n_steps:
                     self._check_start(answer)
                 if trial is not None:  # The constraints may keep the weights far below their units.
@@ -200,7 +203,8 @@ class ProximalBundle:
         intercepts = np.array([plane.intercept for plane in self._planes])
         if metric is not None and not self._is_full:
             metric = sparse.diags_array(metric)
-        return self._program.solve(slopes, intercepts, metric, self._centre.theta)
+        tolerance = None if metric is None else self._tolerance
+        return self._program.solve(slopes, intercepts, metric, self._centre.theta, tolerance)
 
     def _model_at(self, answer: Answer) -> float:
         theta = self._program.theta(answer)

@@ -175,7 +175,7 @@ class BackEnd:
     warn of inaccuracy, which our own bounds measure, and lose the reason for a failure."""
 
     name: str
-    options: dict[str, Any]
+    overrides: dict[str, Any]
     tolerance: float
 
     @classmethod
@@ -185,8 +185,12 @@ class BackEnd:
             raise ValueError(f"solver must be one of {', '.join(names)}, got {solver!r}")
         if not isinstance(options, Mapping | None):
             raise TypeError(f"solver_options must be a dict, got {type(options).__name__}")
-        own = _OPTIONS.get(name, {}) | dict.fromkeys(_TOLERANCES.get(name, ()), tolerance)
-        return cls(name, {**own, **(options or {})}, tolerance)
+        return cls(name, dict(options or {}), tolerance)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        tolerances = dict.fromkeys(_TOLERANCES.get(self.name, ()), self.tolerance)
+        return _OPTIONS.get(self.name, {}) | tolerances | self.overrides
 
     def run(
         self, problem: "cp.Problem", model: UserModel | None = None, *, is_repeated: bool = False
@@ -210,7 +214,7 @@ class BackEnd:
     def translate(self, problem: "cp.Problem", is_repeated: bool = False) -> tuple[Any, Any, Any]:
         """Return the problem's data, its chain of reductions, and what inverts that."""
         with self._reporting():
-            options = {"ignore_dpp": not is_repeated, "solver_opts": dict(self.options)}
+            options = {"ignore_dpp": not is_repeated, "solver_opts": self.options}
             data, chain, inverse = problem.get_problem_data(self.name, **options)
         return data, chain, inverse
 
