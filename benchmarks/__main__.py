@@ -22,6 +22,7 @@ STUDIES = [
     *("speed", "paper", "offset", "sele_or_logistic", "guard", "guarantee", "traffic"),
     *("auto_score", "few_labels", "estimator_guarantee"),
     *("dask_scaling", "boosting", "torch_loss"),
+    *("constraints", "opponents"),
 ]
 
 
