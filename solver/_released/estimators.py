@@ -62,15 +62,15 @@ def _encoder(old: Any) -> TableEncoder | SparseEncoder:
     widths = tuple(0 if j in old._strings else lengths.get(j, 1) for j in columns)
     readers = [old._strings.get(j) for j in columns]
     categories = tuple(
-        tuple(map(_category, each._index)) if isinstance(each, Retired) else None
+        tuple(map(_category, vars(each)["_index"])) if isinstance(each, Retired) else None
         for each in readers
     )
     texts = {place: each for place, each in enumerate(readers) if callable(each)}
     scaling = Scaling.learn(np.empty((0, 0)))
     if old._numbers is not None:
         scaler, ones = old._numbers._scaler, np.ones(sum(widths))
-        limits = (limit * ones for limit in (-np.inf, np.inf, -1e150, 1e150))
-        scaling = Scaling(*limits, scaler.mean_, scaler.scale_, old._numbers._flagged)  # type: ignore[call-arg]
+        limits = -np.inf * ones, np.inf * ones, -1e150 * ones, 1e150 * ones
+        scaling = Scaling(*limits, scaler.mean_, scaler.scale_, old._numbers._flagged)
     encoding = Encoding(None, widths, categories)
     shape = old._is_ragged, old._n_columns, columns
     return TableEncoder(*shape, encoding, scaling, scaling.has_gaps, texts)
@@ -96,7 +96,7 @@ def _learned_score(old: Any) -> LearnedScore:
     if isinstance(head, Retired):
         from solver.estimators._network import HiddenLayer
 
-        feature_map, head = HiddenLayer(), head.last_layer
+        feature_map, head = HiddenLayer(), old.head.last_layer
         feature_map.layers = old.head.layers
     return LearnedScore(old.encoder, feature_map, head, old.per_prediction)
 

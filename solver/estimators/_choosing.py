@@ -198,7 +198,7 @@ class Learner:
         elif model == "mlp":
             from solver.estimators._network import HiddenLayer  # Needs PyTorch.
 
-            _check_size(*rows.X.shape, model)
+            _check_size(len(rows), rows.X.shape[1], model)
             columns, *splits = (feature_map := HiddenLayer()).fit_transform(rows, labels, options)
         data = {"features": columns, "losses": rows.losses}
         solution = solve_at_best_C(

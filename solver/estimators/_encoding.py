@@ -201,7 +201,7 @@ def columns_for_score(model: Any, task: Task, X: Any, extra: Codes | None) -> Co
         given = last_step(model, rows)[1]
         return given.tocsr() if sparse.issparse(given) else as_table(given).columns
 
-    source = X.tocsc() if sparse.issparse(X) else as_table(X).columns
+    source: Any = X.tocsc() if sparse.issparse(X) else as_table(X).columns
     in_use = np.diff(source.indptr) if sparse.issparse(X) else np.ones(len(source))
     unread = np.setdiff1d(np.flatnonzero(in_use), extra)
     for n_rows in _TRIAL_ROWS:
@@ -221,8 +221,7 @@ def _count_columns(X: Any) -> int:
     if isinstance(X, list | tuple):
         is_flat = not is_ragged(X) and np.ndim(X[0][0]) == 0
         return len(X[0]) if is_flat else 1
-    shape = getattr(X, "shape", ())
-    return int(shape[1]) if len(shape) == 2 else 1
+    return int(X.shape[1]) if len(getattr(X, "shape", ())) == 2 else 1
 
 
 def is_from_library(model: Any) -> bool:

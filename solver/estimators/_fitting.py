@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import get_config
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import (
     StackingClassifier,
     StackingRegressor,
@@ -120,7 +121,7 @@ def _are_retried(keys: Hashes, y: Any) -> bool:
     labels = encode_labels(y, "y")[1]
     _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
     n_relabelled = np.count_nonzero(labels != labels[firsts][codes])
-    is_alike = n_relabelled <= _RELABELLED * (len(keys) - len(firsts))
+    is_alike = bool(n_relabelled <= _RELABELLED * (len(keys) - len(firsts)))
     return is_alike and find_copies([keys], labels[firsts][codes].astype(np.float64)) is not None
 
 
@@ -355,14 +356,15 @@ class _Trainer:
             raise ValueError("y has only one class in the rows with a positive sample_weight")
         if rows.groups is not None and (keyword := _keyword(estimator, "groups")):
             keywords[keyword] = "groups"
-        if rows.weights is not None and (keyword := _keyword(estimator, "sample_weight")) != "":
-            if keyword is None:
+        if rows.weights is not None:
+            if keyword := _keyword(estimator, "sample_weight"):
+                keywords[keyword] = "weights"
+            elif keyword is None and np.ptp(rows.weights) > 0:
                 raise ValueError(
-                    f"sample_weight would not reach the model, since {name}.fit does not take or "
-                    "request it. To weigh only the score and the rule, fit the model on other "
-                    "rows, and wrap it in FrozenEstimator."
+                    f"sample_weight would not reach the model, since {name} or a model inside "
+                    "it does not take or request it. To weigh only the score and the rule, fit the "
+                    "model on other rows, and wrap it in FrozenEstimator."
                 )
-            keywords[keyword] = "weights"
         return cls(estimator, task, options, keywords)
 
     def fit(self, rows: Rows) -> Any:
@@ -477,6 +479,10 @@ def _keyword(estimator: Any, name: str) -> str | None:
     elif isinstance(estimator, _ENSEMBLES):
         members = (_keyword(each, name) for _, each in estimator.estimators if each != "drop")
         return name if name != "groups" and set(members) == {name} else None
+    elif isinstance(estimator, CalibratedClassifierCV) and estimator.estimator is not None:
+        # It would weigh its calibration alone, and only warn.
+        if not is_frozen(estimator.estimator) and _keyword(estimator.estimator, name) != name:
+            return None
     elif inner := _WRAPPERS.get(type(estimator).__name__):
         return _keyword(getattr(estimator, inner), name)
     return name if hasattr(estimator, "fit") and has_fit_parameter(estimator, name) else None
@@ -485,5 +491,5 @@ def _keyword(estimator: Any, name: str) -> str | None:
 def _holds_xgboost(estimator: Any) -> bool:
     # Nothing is XGBoost's until its module is loaded.
     kind = getattr(sys.modules.get("xgboost"), "XGBClassifier", ())
-    parts = getattr(estimator, "get_params", dict)().values()
+    parts: Any = getattr(estimator, "get_params", dict)().values()
     return any(isinstance(part, kind) for part in (estimator, *parts))

@@ -210,7 +210,8 @@ def _grow_forest(
     features: Any, targets: NDArray[Any], rows: Rows, options: Options
 ) -> tuple[Forest, Floats]:
     """Return the forest and its answers for the same rows: NaN where a tree saw their group."""
-    features, trees, importances = features.astype(np.float32), [], np.zeros(features.shape[1])
+    features, importances = features.astype(np.float32), np.zeros(features.shape[1])
+    trees: list[_Tree] = []
     unseen = np.empty((_ROUNDS * _TREES_A_ROUND, len(targets)))
     with warnings.catch_warnings():
         # With few rows to a class, each tree would suspect that our codes are no classes.

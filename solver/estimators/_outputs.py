@@ -86,7 +86,8 @@ def read_classifier(
     position[columns] = np.arange(len(columns))
     chosen = position[np.where(is_class, predictions, 0)]
     answers = _ClassScores(model, X, chosen, len(columns), is_pairwise)
-    outputs, undecided = Outputs.without_confidence(predictions), np.zeros(len(chosen), dtype=bool)
+    outputs = Outputs.without_confidence(predictions)
+    undecided: Any = False
     if hasattr(model, "predict_proba") and (len(columns) > 1 or not is_class.all()):
         scores, undecided = answers.log_probabilities()
         if len(columns) > 1:

@@ -165,7 +165,7 @@ class Rows:
     #: Each row's place in the user's X.
     positions: Codes
     groups: Codes | None = None
-    #: All positive and not all equal: a row without weight is left out, as if it were not there.
+    #: All positive, and not all 1: a row without weight is left out, as if it were not there.
     weights: Floats | None = None
     #: For a guarantee without groups: a hash that the retries of one request share.
     keys: NDArray[np.uint64] | None = None
@@ -179,8 +179,7 @@ class Rows:
         rows = cls(X, y, np.arange(len(y)), codes)
         if (weights := as_weights(sample_weight, len(y))) is None:
             return rows
-        if np.ptp(weights[weights > 0]) > 0:
-            rows = replace(rows, weights=weights)
+        rows = rows if np.isin(weights, (0, 1)).all() else replace(rows, weights=weights)
         return rows if weights.all() else rows.take(np.flatnonzero(weights))
 
     def __len__(self) -> int:
@@ -325,10 +324,6 @@ def _without_text_views(X: Any) -> Any:
         return X.cast(arrow.schema(f.with_type(text) if f.type == view else f for f in X.schema))
     if isinstance(X, arrow.Array | arrow.ChunkedArray) and X.type == view:
         return X.cast(text)
-    if hasattr(X, "iloc"):
-        kinds = X.dtypes.items() if X.ndim == 2 else [(X.name, X.dtype)]
-        views = {n: type(k)(text) for n, k in kinds if getattr(k, "pyarrow_dtype", None) == view}
-        return X.astype(views) if views else X
     return X
 
 

@@ -23,6 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.stats import binom, poisson, rankdata
+from sklearn.base import clone
 
 from solver._base.arrays import Floats, as_array, is_missing, without_tensors
 from solver._base.copies import FALSE_HITS, SeenRows
@@ -46,7 +47,7 @@ _SPREAD_TOLERANCE, _SIZE_TOLERANCE = 1e-3, 1e-5
 # More trees, and more models inside an ensemble, would only repeat what these show.
 _MOST_TREES, _MOST_MEMBERS = 100, 4
 # Where scikit-learn's neighbours, kernel machines and Gaussian processes keep training rows.
-_STORED_ROWS = ("_fit_X", "support_vectors_", "X_train_", "X_fit_")
+_STORED_ROWS = ("_fit_X", "support_vectors_", "X_train_", "X_fit_", "X_")
 
 
 # Hashes of rows. Pickles hold sums of them and decide ties by them, so they are frozen.
@@ -72,7 +73,7 @@ def request_keys(X: Any) -> Hashes:
         if len(np.unique(hashes)) < 0.99 * len(hashes):
             recurring += hashes
     # A few kinds of row are not requests, but what is left of rows that are all different.
-    return recurring if 20 * len(np.unique(recurring)) > len(recurring) else every  # type: ignore[no-any-return]
+    return recurring if 20 * len(np.unique(recurring)) > len(recurring) else every
 
 
 def _column_hashes(X: Any) -> Iterator[Hashes]:
@@ -256,8 +257,9 @@ def refuse_training_rows(model: Any, rows: Rows, task: Task) -> None:
     for part, X in _fitted_parts(model, rows.X):
         for shows, evidence in (
             (_stores_them, "stores them"),
-            (_has_their_means, "has their exact means"),
+            (_has_their_statistics, "has their exact statistics"),
             (_has_a_leaf_for_each, "has a leaf for each of them"),
+            (_counts_them_in_its_leaves, "counts them in its leaves"),
             (_splits_at_them, "splits exactly at their values"),
         ):
             is_shown = False
@@ -292,7 +294,9 @@ def _stores_them(model: Any, X: Any, y: Any) -> bool:
     return any(SeenRows.of(rows).share_of(_as_numbers(X, rows.dtype)) for rows in stored)
 
 
-def _has_their_means(model: Any, X: Any, y: Any) -> bool:
+def _has_their_statistics(model: Any, X: Any, y: Any) -> bool:
+    if hasattr(model, "idf_"):
+        return bool(np.ptp(model.idf_) > 0 and np.array_equal(clone(model).fit(X).idf_, model.idf_))
     if np.any(getattr(model, "n_samples_seen_", 0) != len(y)):
         return False
     errors = np.abs(_as_numbers(X, np.float64).mean(axis=0) - model.mean_)
@@ -324,6 +328,38 @@ def _has_a_leaf_for_each(model: Any, X: Any, y: Any) -> bool:
         n_agreeing, n_landed = n_agreeing + len(hits), n_landed + is_single.sum()
     # Every other point of a grid fills the leaves evenly too, but not with their labels.
     return bool(np.mean(surprises) > 1 + 3 / math.sqrt(len(trees)) and n_agreeing > 0.55 * n_landed)
+
+
+def _counts_them_in_its_leaves(model: Any, X: Any, y: Any) -> bool:
+    """All of a tree's rows fill each leaf with each of its classes, and some of them overfill none.
+
+    New rows would have to do so by chance, in every leaf at once.
+    """
+    if not (trees := _trees(model)) or trees[0][0].value.shape[2] == 1:
+        return False
+    X, log_chances = _as_numbers(X, np.float32), []
+    for tree, columns in trees[:_MOST_MEMBERS]:
+        leaves, is_leaf = (
+            tree.apply(X if columns is None else X[:, columns].copy()),
+            tree.feature < 0,
+        )
+        found = np.zeros(tree.value[:, 0].shape)
+        np.add.at(found, (leaves, y), 1)
+        found, held, sizes = (
+            found[is_leaf],
+            tree.value[is_leaf, 0] > 0,
+            tree.n_node_samples[is_leaf],
+        )
+        counts, expected = found.sum(axis=1), sizes * len(y) / sizes.sum()
+        if (counts == sizes).all() and held.sum() > len(held) and found[held].all():
+            log_chances.append(poisson.logpmf(sizes, expected).sum())
+        elif (counts >= sizes).all() and found[held].all():
+            log_chances.append(poisson.logsf(sizes - 1, expected).sum())
+        elif (counts <= sizes).all() and not found[~held].any():
+            log_chances.append(poisson.logcdf(sizes, expected).sum())
+        else:
+            return False
+    return bool(np.mean(log_chances) < math.log(_FALSE_ALARM))
 
 
 def _splits_at_them(model: Any, X: Any, y: Any) -> bool:

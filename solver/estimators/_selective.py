@@ -61,9 +61,6 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
 
     __metadata_request__fit: ClassVar[dict[str, bool | str]] = FIT_REQUESTS
 
-    #: An estimator saved by 0.2.0 or before goes on deciding ties and undecided rows as it did.
-    _decides_as_0_2 = False
-
     @abstractmethod
     def _new_task(self, y: Any, n_rows: int) -> tuple[Task, NDArray[Any]]:
         """Return the task for the current `loss`, and the checked `y`."""
@@ -115,7 +112,8 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
         self.rule_, self._asked, self._watch = rule, self._current_target(), watch
         self._has_learned = not fitter.learns_nothing
         self._tie_seed = int(options.rng.integers(2**63))
-        vars(self).pop("_decides_as_0_2", None)
+        # One that 0.2.0 or before saved goes on deciding ties and undecided rows as it did.
+        self._decides_as_0_2 = False
         score.report_to(self)
         return self
 
@@ -326,7 +324,7 @@ class SelectiveEstimator(MetaEstimatorMixin, BaseEstimator, ABC):  # type: ignor
 
     def _checked_rows(self, X: Any) -> Any:
         check_is_fitted(self)
-        X = as_rows(*_in_memory(X=X), self.estimator_)
+        X = as_rows(computed_together(X=X)["X"], self.estimator_)
         check_columns(self, X, reset=False)
         if self._watch is not None:
             self._watch.start(X)
@@ -490,7 +488,11 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
     def _new_task(self, y: Any, n_rows: int) -> tuple[Task, NDArray[Any]]:
         y = Classification.check_y(y, n_rows)
         known = getattr(self.estimator, "classes_", None) if is_frozen(self.estimator) else None
-        return Classification(self.loss, y, known), y
+        task = Classification(self.loss, y, known)
+        lowest = task.classes[:2].tolist()
+        if known is None and lowest[0] == -100 and lowest[-1] in (0, 1):
+            raise ValueError("y has -100, which marks a missing label. Pass only labelled rows.")
+        return task, y
 
 
 class SelectiveRegressor(RegressorMixin, SelectiveEstimator):  # type: ignore[misc]

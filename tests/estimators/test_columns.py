@@ -153,9 +153,7 @@ def test_tensors_as_rows(log):
         assert_array_equal(ranker.fit(rows, torch.tensor(log[1])).predict(rows), expected)
 
 
-@pytest.mark.parametrize(
-    "hold", [pa.table, pa.record_batch, lambda c: pa.table(c).to_pandas(types_mapper=pd.ArrowDtype)]
-)
+@pytest.mark.parametrize("hold", [pa.table, pa.record_batch])
 def test_arrow_string_views_are_text(hold):
     words = list("abcde" * 8)
     viewed = hold({"x": pa.array(words, pa.string_view())})

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sklearn
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
@@ -186,7 +187,8 @@ def test_weights_reach_the_members_of_an_ensemble(wrap):
 
 
 @pytest.mark.parametrize(
-    "wrap", [lambda m: m, make_pipeline, lambda m: VotingClassifier([("m", m)])]
+    "wrap",
+    [lambda m: m, make_pipeline, lambda m: VotingClassifier([("m", m)]), CalibratedClassifierCV],
 )
 def test_weights_that_would_not_reach_the_model_are_refused_unless_equal(wrap):
     X, y = noisy_region(300)
@@ -196,7 +198,7 @@ def test_weights_that_would_not_reach_the_model_are_refused_unless_equal(wrap):
     with pytest.raises(ValueError, match="sample_weight would not reach the model"):
         model.fit(X, y, sample_weight=1 + y)
     rule = model.set_params(risk=0.4).fit(X, y).rule_
-    assert model.fit(X, y, sample_weight=np.ones(300)).rule_ == rule
+    assert model.fit(X, y, sample_weight=np.full(300, 2)).rule_ == rule
 
 
 def test_a_weighted_search_with_two_metrics():
@@ -208,4 +210,13 @@ def test_a_weighted_search_with_two_metrics():
     best = search.fit(X, y, sample_weight=weights).best_estimator_
     assert search.best_score_ == neg_aurc_scorer(
         best, X[test], y[test], sample_weight=weights[test]
+    )
+
+
+def test_equal_weights_still_weaken_the_models_penalty():
+    X, y = noisy_region(100)
+    model = SelectiveClassifier(LogisticRegression(), score_model="baseline", cv=2)
+    expected = LogisticRegression().fit(X, y, sample_weight=np.full(100, 9)).coef_
+    np.testing.assert_allclose(
+        model.fit(X, y, sample_weight=np.full(100, 9)).estimator_.coef_, expected
     )

@@ -284,3 +284,9 @@ def test_a_model_for_some_of_the_classes_errs_on_the_others():
     accepted = model.fit(X, y).accept(X)
     assert accepted[y < 35].all()
     assert accepted[y >= 35].mean() < 0.05
+
+
+def test_the_mark_for_no_label_becomes_no_class():
+    X, y = noisy_region(50)
+    with pytest.raises(ValueError, match="-100, which marks a missing label"):
+        SelectiveClassifier(LogisticRegression()).fit(X, np.append(-100, y[1:]))

@@ -12,11 +12,13 @@ from sklearn import ensemble
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_digits
 from sklearn.dummy import DummyClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.semi_supervised import LabelSpreading
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
@@ -246,3 +248,25 @@ def test_new_rows_between_the_training_rows_on_a_grid_pass(split):
         frozen = FrozenEstimator(inner.fit(X[is_old], y[is_old]))
         model = SelectiveClassifier(frozen, **CERTIFIED | {"risk": 0.6})
         assert model.fit(X[~is_old], y[~is_old]).accept(X).any()
+
+
+@pytest.mark.parametrize(
+    ("inner", "form"),
+    [
+        (forest(ensemble.ExtraTreesClassifier, min_samples_leaf=3), np.asarray),
+        (forest(min_samples_leaf=2), lambda X: (4 * X).round()),
+        (LabelSpreading(), np.asarray),
+        (
+            make_pipeline(TfidfVectorizer(), LogisticRegression()),
+            lambda X: np.array([f"a{a > 0} b{abs(b):.1f}".replace(".", "") for a, b, _ in X]),
+        ),
+    ],
+    ids=["larger leaves", "whole numbers", "label spreading", "text"],
+)
+def test_the_whole_training_set_shows_in_counts(inner, form):
+    X, y = noisy_region(1600)
+    X = form(X)
+    model = SelectiveClassifier(FrozenEstimator(inner.fit(X[:800], y[:800])), **CERTIFIED)
+    with pytest.raises(ValueError, match="rows that the model was fitted on"):
+        model.fit(X[:800], y[:800])
+    assert model.fit(X[800:], y[800:]).accept(X).any()
