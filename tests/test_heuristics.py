@@ -70,6 +70,7 @@ HEURISTICS = {
     "quasi-Newton points": (lambda: plain(3000, 20), 10),
     "damped points": (lambda: {**plain(40, 30), "tol": 1e-9}, 150),
     "ADMM for the active set": (repeated_columns, 20),
+    "shared weights with l1": (lambda: labelled(shared_weights=True, l1=1e-3), 160),
     "pairs on the free weights": (lambda: labelled(bounds=(0, None), C=1e-5), 25),
 }
 

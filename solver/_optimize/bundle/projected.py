@@ -22,12 +22,11 @@ _MOST_SECANTS = 32
 # ADMM's coupling, as a share of the one that balances the gradient against the weights, and the
 # usual over-relaxation (Boyd et al., Distributed Optimization and Statistical Learning, 3.4.3).
 _COUPLING, _RELAXATION = 0.3, 1.6
-# The effort of one search: steps of ADMM, and then active sets, each of which is a factorization.
-# With less, the oracle is called at poor points; `python -m benchmarks speed.options` shows it.
-_ADMM_STEPS, _MOST_SETS = 30, 2
+# With fewer steps, the oracle is called at poor points; `benchmarks speed.options` shows it.
+_ADMM_STEPS = 30
 # Fixed weights come free if they hold this share of what the gradient promises. A step may lose
 # the second share of its gain to clipping.
-_WORTH_FREEING, _MOST_CLIPPED = 0.2, 0.5
+_WORTH_FREEING, _MOST_CLIPPED = 0.1, 0.25
 
 
 class ProjectedLine(Line):
@@ -90,9 +89,11 @@ class ProjectedQuasiNewton(QuasiNewton):
         gains = gradient**2 / diagonal
         if gains[~active_set.is_free].sum() > _WORTH_FREEING * gains.sum():
             active_set = regularizer.active_set(theta, -gradient)
-        # The secants are already in their Hessian. Steps that moved a fixed weight mislead.
-        is_useless = self._steps[: len(self._order), ~active_set.is_free].any(axis=1)
-        pairs = [row for row in self._order if self._curvature and not is_useless[row]]
+        # Secants are already in their Hessian. Pairs mislead if their step moved a fixed weight,
+        # and they magnify the errors of an iterative inverse.
+        pairs = self._order if self._curvature and hessian.has_exact_inverse else []
+        moved_fixed = self._steps[: len(pairs), ~active_set.is_free].any(axis=1)
+        pairs = [row for row in pairs if not moved_fixed[row]]
         step = self._direction(point, gradient, self._inverse_on(active_set, hessian), pairs)
         end, fall = active_set.clip(theta + step), -dot(gradient, step)
         # Clipping spoils a step in which correlated weights make up for one another.
@@ -115,9 +116,8 @@ class ProjectedQuasiNewton(QuasiNewton):
     def _search(self, point: CutPoint, end: Floats, hessian: Hessian) -> tuple[Floats, ActiveSet]:
         """A point near the model's minimizer, and an active set that holds it.
 
-        Guessing active sets can cycle, above all with collinear columns, so ADMM finds a good one
-        first. Then solve on it, fix the weights that pass an edge, free those that are drawn away
-        from one, and repeat.
+        Guessing active sets can cycle, above all with collinear columns, so ADMM finds a good one,
+        and the model is then solved on that.
         """
         theta, regularizer = point.theta, self._regularizer
 
@@ -130,16 +130,10 @@ class ProjectedQuasiNewton(QuasiNewton):
 
         end = end if change(end) < 0 else theta
         end = self._admm(end, gradient_at(end), hessian)
-        found = [(end, active_set := regularizer.active_set(end))]
-        for _ in range(_MOST_SETS):
-            aim = np.where(active_set.is_free, end, active_set.low)
-            descent = -(gradient_at(aim) + active_set.linear_term)
-            aim += self._scale * self._inverse_on(active_set, hessian)(descent)
-            found.append((end := active_set.clip(aim), active_set))
-            descent = -regularizer.shortest_subgradient(end, gradient_at(aim)) * ~active_set.is_free
-            if active_set.equals(active_set := regularizer.active_set(end, descent)):
-                return found[-1]
-        return min(found, key=lambda candidate: change(candidate[0]))
+        active_set = regularizer.active_set(end)
+        descent = -(gradient_at(end) + active_set.linear_term)
+        solved = active_set.clip(end + self._scale * self._inverse_on(active_set, hessian)(descent))
+        return min(solved, end, key=change), active_set
 
     def _admm(self, start: Floats, gradient: Floats, hessian: Hessian) -> Floats:
         """A smooth copy of the weights and a nonsmooth one take turns, coupled by `dual`."""
