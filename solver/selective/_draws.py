@@ -32,6 +32,8 @@ _LEAST_LEVELS = 40
 # The counts of this many kinds of row share a factor by chance once in 2,000 logs. Fewer
 # kinds need a larger factor, but not a round one, which a table that was typed in would have.
 _LEAST_KINDS = 12
+# A gap this much smaller than those around it is noise. More would merge honest neighbours.
+_NOISE = 0.005
 # Hashing takes many passes, which are fastest over a block that stays in the cache.
 _CELLS_PER_BLOCK = 2**15
 
@@ -98,7 +100,14 @@ def find_copies(inputs: Sequence[NDArray[Any]], losses: Floats) -> Codes | None:
     """
     labelled = ~np.isnan(losses)
     scores = inputs[0].reshape(len(losses), -1)[:, 0][labelled].astype(np.float64, copy=False)
-    if len(first_of_each(np.sort(scores))) == len(scores) and not np.isnan(scores).any():
+    ranked = np.sort(scores)
+    if inputs[0].dtype.kind == "f" and _is_noisy(ranked):
+        # The other inputs of such a copy are noisy too, so the score alone must tell.
+        lowest = ranked[np.append(True, ~_are_noise(ranked))]
+        scores = lowest[np.searchsorted(lowest, scores, side="right") - 1]
+        inputs = [np.zeros(len(losses))]
+        inputs[0][labelled] = scores
+    elif len(first_of_each(ranked)) == len(scores) and not np.isnan(scores).any():
         return None
     others = _row_hashes(inputs[1:] or [np.zeros(len(losses), dtype=bool)])[labelled]
     keys = _row_hashes(inputs[:1])[labelled] ^ _mix(others)
@@ -111,6 +120,28 @@ def find_copies(inputs: Sequence[NDArray[Any]], losses: Floats) -> Codes | None:
     codes: Codes = found.max() + np.cumsum(~labelled)
     codes[np.flatnonzero(labelled)[order]] = found
     return codes
+
+
+def _is_noisy(ranked: Floats) -> bool:
+    """Whether many of the sorted scores differ only by noise, as reruns in other batches do.
+
+    Chance makes under 2 % of the gaps that small. The middle rows are enough to tell.
+    """
+    middle = ranked[max(len(ranked) // 2 - 2500, 0) :][:5000]
+    if len(middle) < 2:
+        return False
+    noisy = np.count_nonzero(_are_noise(middle) & (middle[1:] != middle[:-1]))
+    return bool(noisy >= max(len(middle) / 10, 10))
+
+
+def _are_noise(ranked: Floats) -> NDArray[np.bool_]:
+    """Whether each gap between sorted scores is far below the widest nearby, on both sides."""
+    with np.errstate(invalid="ignore"):
+        gaps = np.nan_to_num(np.diff(ranked / 2), posinf=0.0)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(gaps, _MOST_RETRIES), _MOST_RETRIES)
+    widest = windows.max(axis=1)
+    nearby = np.minimum(widest[: len(gaps)], widest[_MOST_RETRIES + 1 :])
+    return np.asarray((gaps < _NOISE * nearby) & np.isfinite(ranked[1:]) & np.isfinite(ranked[:-1]))
 
 
 def _copies_among_sorted(

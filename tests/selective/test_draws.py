@@ -150,6 +150,13 @@ def test_copies_that_their_groups_explain_cost_nothing():
     assert (copies.max() + 1, rule.certificate.n_rows) == (600, 600)
 
 
+@pytest.mark.parametrize("noise", [1e-12, 1e-7])
+def test_retries_that_differ_by_float_noise_count_once(noise):
+    scores = DOUBT[:600].repeat(5) + np.random.default_rng(0).normal(0, noise, 3000)
+    rule = rule_for_risk(scores, ERRORS[:600].repeat(5), 0.05)
+    assert rule.certificate.n_rows == pytest.approx(600, rel=0.03)
+
+
 def test_many_retries_and_those_of_five_levels_count_once():
     levels, errors = np.floor(5 * DOUBT[:600]), ERRORS[:600]
     assert rule_for_risk(levels.repeat(5), errors.repeat(5), 0.1).certificate.n_rows == 600
