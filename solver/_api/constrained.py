@@ -24,7 +24,7 @@ from solver._optimize.user_model import BackEnd, UserModel
 from solver._risk.problem import RiskArguments
 
 if TYPE_CHECKING:
-    import cvxpy as cp
+    from cvxpy import Constraint, Expression
 
 # The back end's tolerance is this share of `tol`, within the range where its points are feasible
 # enough and it still gets there.
@@ -36,9 +36,9 @@ def solve_constrained(
     losses: VectorLike,
     C: float,
     *,
-    theta: "cp.Expression",
-    constraints: "Iterable[cp.Constraint] | None" = None,
-    regularizer: "cp.Expression | None" = None,
+    theta: "Expression",
+    constraints: "Iterable[Constraint] | None" = None,
+    regularizer: "Expression | None" = None,
     predictions: LabelsLike | None = None,
     sample_weight: VectorLike | None = None,
     parts: int | LabelsLike | Literal["chunks"] = 1,

@@ -18,7 +18,7 @@ from solver._optimize.user_model import BackEnd, UserModel
 from solver._risk.problem import require_flag
 
 if TYPE_CHECKING:
-    import cvxpy as cp
+    from cvxpy import Constraint, Expression
 
 # `converged` needs the certificate to confirm this relative gap, whatever the back end claims.
 TOL = 1e-6
@@ -44,9 +44,9 @@ def solve_reference(
     penalty: PerColumn | None = None,
     l1: PerColumn = 0.0,
     bounds: Bounds | None = None,
-    theta: "cp.Expression | None" = None,
-    constraints: "Iterable[cp.Constraint] | None" = None,
-    regularizer: "cp.Expression | None" = None,
+    theta: "Expression | None" = None,
+    constraints: "Iterable[Constraint] | None" = None,
+    regularizer: "Expression | None" = None,
     dual: bool = False,
     solver: str = "CLARABEL",
     solver_options: Mapping[str, object] | None = None,
