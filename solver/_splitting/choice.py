@@ -46,6 +46,8 @@ _FEW = 32
 _HUGE_ENTRY, _LARGE_QUANTILE = 3.0, 0.9
 # The bundle's calls for each unit of hardness, if the weights can set every score.
 _CALLS_PER_HARDNESS = 10
+# That count is rough, so it delays the bundle's first turn by at most this many calls.
+_MOST_KINKS = 120
 # With l1 or bounds, splitting's working set is taken to have at most this many columns.
 _WORKING_COLUMNS = 512
 # A stalled method is tried again once the other has brought the gap down to this share.
@@ -68,8 +70,8 @@ class Auto:
 
     def __init__(self, oracle: SeleOracle, regularizer: Regularizer, tol: float) -> None:
         self._n_rows, self._dimension = len(oracle.rows), regularizer.dimension
-        self._bundle = _Bundle(oracle, regularizer)
         self.splitting = _Splitting(oracle, regularizer, tol)
+        self._bundle = _Bundle(oracle, regularizer, self.splitting)
         least = _STARTING_FREEDOM if self._dimension <= _FEW else _LEAST_FREEDOM
         self._is_tall = self._dimension < least * self._n_rows
         # A resumed bundle has lost its planes, while splitting's whole state is the duals.
@@ -114,15 +116,13 @@ class Auto:
             running, waiting = waiting, running
 
     def _order(self, C: float) -> tuple["_Runner", "_Runner"]:
-        """The bundle needs about a call for each row that ends on a kink. Those are many if C is
-        small, and if the weights can set a large share of the scores at will."""
+        """Who starts, and who waits."""
         bundle, splitting = self._bundle, self.splitting
         if self._is_tall or self._dimension < _STARTING_FREEDOM * self._n_rows:
             return bundle, splitting
         affordable = max(1, (splitting.short_run(C) - bundle.set_up) / bundle.call - _FEWEST_CALLS)
-        calls = _CALLS_PER_HARDNESS * splitting.freedom**4 / C
         # The first hardness is cheaper to find, and the larger.
-        is_hard = all(calls * splitting.hardness(few) > affordable for few in (0, _FEW))
+        is_hard = all(splitting.calls_for_kinks(C, few) > affordable for few in (0, _FEW))
         return (splitting, bundle) if is_hard else (bundle, splitting)
 
 
@@ -161,7 +161,7 @@ class _Runner(ABC):
 
     @abstractmethod
     def work_of(self, step: Step) -> tuple[float, float]:
-        """The work of the step that it has just taken, and that of any Hessian before it."""
+        """The work of the step that it has just taken, and apart from that, of any set-up in it."""
 
     @property
     @abstractmethod
@@ -178,6 +178,10 @@ class _Runner(ABC):
 
 
 class _Bundle(_Runner):
+    def __init__(self, oracle: SeleOracle, regularizer: Regularizer, rival: "_Splitting") -> None:
+        super().__init__(oracle, regularizer)
+        self._rival = rival
+
     @cached_property
     def method(self) -> Method:
         return Bundle(self._oracle, self._regularizer)
@@ -199,7 +203,8 @@ class _Bundle(_Runner):
         return _FEWEST_CALLS * self.call
 
     def short_run(self, C: float) -> float:
-        return self.set_up + _SHORT_RUN * self.call
+        kinks = min(_MOST_KINKS, self._rival.calls_for_kinks(C, _FEW))
+        return self.set_up + (_SHORT_RUN + kinks) * self.call
 
     @cached_property
     def call(self) -> float:
@@ -220,6 +225,7 @@ class _Bundle(_Runner):
 class _Splitting(_Runner):
     def __init__(self, oracle: SeleOracle, regularizer: Regularizer, tol: float) -> None:
         super().__init__(oracle, regularizer)
+        self._renewed = 0.0
         self.hardness, self._tol = cache(partial(_hardness, oracle, regularizer)), tol
 
     @cached_property
@@ -237,7 +243,8 @@ class _Splitting(_Runner):
 
     def work_of(self, step: Step) -> tuple[float, float]:
         before, self._counted = self._counted, self.method.work
-        return self._counted - before, 0.0
+        renewing, self._renewed = self.method.renewal_work - self._renewed, self.method.renewal_work
+        return self._counted - before - renewing, renewing
 
     @property
     def set_up(self) -> float:
@@ -262,8 +269,13 @@ class _Splitting(_Runner):
         stretch = math.pow(max(1.0, self.hardness(0) / C / _EASY), 0.25)
         return self.set_up + stretch * self.shortest_turn
 
+    def calls_for_kinks(self, C: float, few: int) -> float:
+        """The bundle needs about a call for each row that ends on a kink. Those are many if C is
+        small, and if the weights can set a large share of the scores at will."""
+        return _CALLS_PER_HARDNESS * self._freedom**4 * self.hardness(few) / C
+
     @cached_property
-    def freedom(self) -> float:
+    def _freedom(self) -> float:
         """The share of the rows whose scores the weights can set at will."""
         layout = self._features.layout
         n_set = (

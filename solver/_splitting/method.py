@@ -105,6 +105,8 @@ class Splitting:
         self._oracle, self._features, self._hardness = oracle, oracle.features, hardness
         self._offset, self._is_running, self._own_work = oracle.rows.offset, False, 0.0
         self._dtype: DTypeLike = np.float32 if tol >= _TIGHTEST_TOL_IN_FLOAT32 else np.float64
+        self.renewal_work = 0.0
+        """The part of `work` that went into new factors and working sets between iterations."""
         self._solved: tuple[float, Floats, Floats] | None = None  # A C, its image and its duals.
 
     @property
@@ -163,7 +165,9 @@ class Splitting:
                 margin /= 2 if gap <= wanted else 1
                 self._own_work += check_work
                 stop = self.work + _WORK_PER_CHECK * check_work
+            work = self.work
             self._adapt(schedule.review(self._count, estimate, gap, wanted))
+            self.renewal_work += self.work - work
 
     def _start(self, theta: Floats) -> None:
         self._rho = _first_rho(self._hardness / self._regularizer.C)

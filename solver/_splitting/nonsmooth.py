@@ -8,8 +8,6 @@ Columns whose weights are all fixed leave the regression, and return if their sl
 Estimates, points and planes always cover every column, so a poor working set can only cost time.
 """
 
-import math
-
 import numpy as np
 
 from solver._base.arrays import Floats
@@ -33,8 +31,8 @@ _COLUMNS_WORK, _WEIGHT_WORK = 15, 100
 _FIRST_COLUMNS, _LEAST_SPARE, _MOST_SPARE = 128, 1.25, 3.0
 # A working set is not worth its copy above this share of the columns, nor renewed to save less.
 _MOST_SHARE = 0.7
-# It is renewed at once if the columns outside cause this share of the gap.
-_MISSED_SHARE = 0.25
+# It is renewed at once if the columns outside add this share to its own gap.
+_MISSED_SHARE = 0.1
 # Acceleration reads two dozen vectors. Unless they are this short, or together shorter than the
 # features, that costs more than it saves.
 _ALWAYS_ACCELERATED, _N_VECTORS = 20_000, 24
@@ -87,8 +85,7 @@ class NonsmoothSplitting(Splitting):
         n_free, n_wanted = np.count_nonzero(rooms == -np.inf), np.count_nonzero(rooms < 0)
         size = int(np.clip(n_wanted, _LEAST_SPARE * n_free, _MOST_SPARE * n_free))
         # A set that missed columns always grows, so the choice cannot cycle.
-        grown = math.ceil(self._misses_columns * _LEAST_SPARE * self._n_columns)
-        size = max(size, grown, _FIRST_COLUMNS * len(own))
+        size = max(size, self._misses_columns * (self._n_columns + 1), _FIRST_COLUMNS * len(own))
         size = layout.width if size > _MOST_SHARE * layout.width else size
         if not (self._misses_columns or size < _MOST_SHARE * self._n_columns):
             return
