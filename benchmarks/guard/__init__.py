@@ -16,7 +16,8 @@ from solver.guard import Guard
 #: The labels, in units of 1 / risk, and the draws for each. Coverage at few labels is very noisy.
 _FEATURE_DRAWS = {6: 60, 12: 60, 30: 30, 60: 20}
 #: The same for plain numbers of labels.
-_EMBEDDING_DRAWS = {500: 40, 2000: 16, 6000: 6}
+_EMBEDDING_DRAWS = {500: 20, 2000: 10, 6000: 4}
+_HEADLINE_DRAWS = {500: 150, 2000: 40, 6000: 12}
 
 
 def features_table(run: Run) -> Iterator[Row]:
@@ -29,13 +30,15 @@ def features_table(run: Run) -> Iterator[Row]:
 
 
 def embeddings_table(run: Run) -> Iterator[Row]:
-    names = ["banking77", "letter-network", "covtype-network", "pendigits-network", "letter-forest"]
-    for name in names[: 1 if run.quick else None]:
+    for name in (
+        ["banking77"] if run.quick else ["banking77", "letter-network", "pendigits-network"]
+    ):
         log = LOGS[name](run.data)
         variants = {"examples": log, "embeddings": log.without_examples()}
         variants |= {"noise": log.with_useless_embeddings()} if name == "banking77" else {}
         for inputs, variant in variants.items():
-            for n_labels, n_draws in ({500: 2} if run.quick else _EMBEDDING_DRAWS).items():
+            draws = _HEADLINE_DRAWS if variant is log and name == "banking77" else _EMBEDDING_DRAWS
+            for n_labels, n_draws in ({500: 2} if run.quick else draws).items():
                 row = {"log": name, "risk": log.risk, "inputs": inputs, "labels": n_labels}
                 yield row | coverage.compare(variant, n_labels, n_draws)._asdict()
 
