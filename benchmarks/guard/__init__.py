@@ -46,9 +46,8 @@ def embeddings_table(run: Run) -> Iterator[Row]:
 def guarantee_table(run: Run) -> Iterator[Row]:
     n_samples = 2 if run.quick else 1000
     for name, world in guarantee.WORLDS.items():
-        broken, covered = guarantee.simulate(world, n_samples)
         row = {"world": name, "labels": world.n_labels, "samples": n_samples}
-        yield row | {"coverage": covered, "broken": broken}
+        yield row | guarantee.simulate(world, n_samples)
 
 
 def speed_table(run: Run) -> Iterator[Row]:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from solver.guard import Guard
-from solver.selective import UnmetTargetWarning
+from solver.selective import Rule, UnmetTargetWarning
 
 RISK = 0.1
 _N_INPUTS, _GROUP_SIZE = 4000, 4
@@ -107,15 +107,19 @@ WORLDS = {
 }
 
 
-def simulate(world: World, n_samples: int, confidence: float = 0.95) -> tuple[float, float]:
-    """Return the share of samples whose rule breaks the target, and the mean true coverage."""
+def simulate(world: World, n_samples: int, confidence: float = 0.95) -> dict[str, float]:
+    """Return the mean true coverage, and the shares of samples that are broken and refused."""
     rng, results = np.random.default_rng(n_samples), []
     certify = Guard.fit if world.eligible is None else world.first_guard.calibrate
     with warnings.catch_warnings(action="ignore", category=UnmetTargetWarning):
         for _ in range(n_samples):
-            # The seed stays at its default, as it does for users.
-            guard = certify(**world.sample(rng), risk=RISK, confidence=confidence)
-            accepted = guard.decide(**world.inputs).accepted
-            results.append((world.is_broken(accepted), accepted.mean()))
-    broken, coverage = np.mean(results, axis=0)
-    return float(broken), float(coverage)
+            try:  # The seed stays at its default, as it does for users.
+                guard = certify(**world.sample(rng), risk=RISK, confidence=confidence)
+            except ValueError:  # By chance, a useless certainty can look reversed.
+                results.append((0, False, True))
+                continue
+            accepted = np.zeros(_N_INPUTS, bool)
+            if guard.rule != Rule(-np.inf):
+                accepted = guard.decide(**world.inputs).accepted
+            results.append((accepted.mean(), world.is_broken(accepted), False))
+    return dict(zip(("coverage", "broken", "refused"), np.mean(results, axis=0), strict=True))

@@ -253,8 +253,9 @@ def test_a_handful_of_rows_certifies_nothing(n_rows, kind):
 )
 def test_the_target_is_rarely_broken_where_every_rule_breaks_it(world):
     # A low confidence makes few samples telling. The bound is 0.25 plus two standard errors.
-    broken, _ = guarantee.simulate(guarantee.WORLDS[world], n_samples=50, confidence=0.75)
-    assert broken <= 0.37
+    shares = guarantee.simulate(guarantee.WORLDS[world], n_samples=50, confidence=0.75)
+    assert shares["broken"] <= 0.37
+    assert shares["refused"] == 0
 
 
 @pytest.mark.parametrize("n_groups", [317, 340, 343])
