@@ -40,7 +40,9 @@ def host(tmp_path, monkeypatch):
 
     monkeypatch.setattr("pooch.core.choose_downloader", lambda *_, **__: copy)
     monkeypatch.setattr(datasets, "SHAPES", dict.fromkeys(datasets.SHAPES, (3, 2)))
-    monkeypatch.setattr(datasets, "fetch_california_housing", lambda **_: (np.array(X), np.array(Y)))
+    monkeypatch.setattr(
+        datasets, "fetch_california_housing", lambda **_: (np.array(X), np.array(Y))
+    )
     monkeypatch.setattr(datasets, "CACHE", tmp_path / "cache")
     return folder
 

@@ -6,7 +6,7 @@ import pytest
 
 from solver import minimize
 from solver._optimize.bundle import planes
-from solver._optimize.bundle.planes import NonsmoothModel, Model
+from solver._optimize.bundle.planes import Model, NonsmoothModel
 from solver._optimize.oracle import Plane
 from solver._optimize.regularizer import NonsmoothRegularizer, Regularizer
 from tests.optimize import risks
