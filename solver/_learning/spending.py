@@ -127,11 +127,18 @@ def spend_labels(
     uncertainty, rows = score(signals), np.arange(len(losses))
     if is_capped := is_certified and score.rounds is not None:
         # Rows over a cap stay in as rejected traffic. The test drops them, as it does any at +inf.
-        uncertainty[np.flatnonzero(read)] = uncertainty[uncertainty > CAPPED / 2] = np.inf
+        is_over = uncertainty > CAPPED / 2
+        is_over[n_first:n_drawn] |= read[n_first:]
+        uncertainty[is_over] = np.inf
         units = rows if groups is None else groups
-        rows = rows[~np.isin(units, units[:n_first])]
+        is_shared = np.isin(units, units[:n_first])
         if copies is not None:
             copies = np.where(np.isin(copies, copies[:n_first]), -1, copies)
+        if len(np.unique(uncertainty[~is_over])) == 1 and n_first:
+            # A log that is one tie recurs, and so would a lucky share. So all rows must pass too.
+            copies = np.where(is_shared, -1, rows if copies is None else copies)
+        else:
+            rows = rows[~is_shared]
     groups, by, copies = (None if each is None else each[rows] for each in (groups, by, copies))
     rule = target.rule(
         uncertainty[rows],

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from scipy.stats import binom
 
 from benchmarks.guard import guarantee
 from solver.guard import Guard
@@ -272,3 +273,13 @@ def test_the_other_rows_of_groups_veto_a_lucky_draw(n_groups):
         )
         == 0
     )
+
+
+@pytest.mark.parametrize("doubt", [{}, {"certainty": np.ones(902)}], ids=["none", "tied"])
+def test_a_log_of_one_input_is_never_certified_by_a_lucky_share(doubt):
+    """Such a log recurs, and its random share with it, so the chances of each log add up."""
+    inputs, counts = doubt | {"features": np.ones((902, 1))}, np.arange(130, 185)
+    guards = [Guard.fit(**inputs, losses=np.arange(902) < k, risk=0.2) for k in counts]
+    is_certified = np.array([guard.decide(**inputs).accepted.all() for guard in guards])
+    assert is_certified[:10].all()
+    assert (binom.cdf(counts[is_certified], 902, 0.2) <= 0.05).all()
