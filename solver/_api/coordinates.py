@@ -88,7 +88,7 @@ class Coordinates:
         """A new array. The bounds hold exactly, and a weight that is on one stays on it."""
         theta = weights.copy()
         if (standardizer := self.standardizer) is not None:
-            theta[self.layout.spread(standardizer.is_constant * 1.0, 0.0) > 0] = 0.0
+            theta[self.layout.spread(standardizer.is_constant.astype(np.float64), 0.0) > 0] = 0.0
             scales = self.layout.spread(standardizer.scales, 1.0)
             standard, theta = theta, theta / scales
             if self.bounds is not None:
@@ -109,10 +109,7 @@ class Coordinates:
     def from_solution(self, earlier: Solution) -> Floats:
         """Match weights by column name and by label. Those that `earlier` lacks start at 0."""
         layout, known = self.schema.layout, self.schema.labels or []
-        old_layout = Layout(
-            earlier.n_features, earlier.labels and len(earlier.labels), earlier.shared_weights
-        )
-        old_shared, old_blocks = old_layout.split(earlier.theta)
+        old_shared, old_blocks = earlier._layout.split(earlier.theta)
         if earlier.labels is None:
             old_shared = earlier.theta
         blocks, columns = layout.locate(

@@ -223,11 +223,11 @@ class Solution(Result):
         path : str, path or binary file object
         """
 
-        def build(saved: dict[str, Any]) -> Self:
+        def build(saved: dict[str, Any]) -> Any:
             labels = saved["labels"] and map(label_from_json, saved["labels"])
             return cls(**_read_fields(saved | {"labels": labels}))
 
-        return read_document(path, "solution", _FORMAT_VERSION, build)
+        return cast(Self, read_document(path, "solution", _FORMAT_VERSION, build))
 
     def __getstate__(self) -> dict[str, Any]:
         duals = self.dual and (self.dual.up, self.dual.down)
@@ -242,7 +242,7 @@ class Solution(Result):
         content = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         del content["dual"]
         # Hashed features leave nearly all of a long theta at zero.
-        is_sparse = len(self.theta) > max(_LONG_THETA, 4 * np.count_nonzero(self.theta))
+        is_sparse = len(self.theta) > max(_LONG_THETA, 4 * int(np.count_nonzero(self.theta)))
         positions = np.flatnonzero(self.theta) if is_sparse else None
         history = [
             {name: _encoded(getattr(record, name)) for name in _SAVED_PROGRESS}

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from solver._api.solution import Solution
 from solver._api.solve import lazy_path, solve
 from solver._base.labels import Codes
-from solver._learning.progress import track
 from solver._optimize.loop import Settings
 from solver._risk.problem import RiskArguments
 from solver.selective import aurc
@@ -60,7 +60,7 @@ def solve_at_best_C(
         ]
         for path in paths:
             stack.callback(path.close)
-        for _ in track(Cs, "choosing the regularization", verbose, len(Cs)):
+        for _ in tqdm(Cs, "choosing the regularization", disable=not verbose):
             trials = [next(path) for path in paths]
             if (mean := np.mean(list(map(area, trials, validation)))) < least:
                 best, least, worse_steps = trials[0], float(mean), 0

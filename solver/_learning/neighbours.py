@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from solver._base.arrays import Floats
 from solver._base.copies import copies_among
 from solver._base.labels import Codes
-from solver._learning.progress import track
 
 Singles = NDArray[np.float32]
 
@@ -66,10 +65,14 @@ class Neighbours:
         -1, it is 0, and both similarities are those of the nearest row.
         """
         blocks = self._blocks(len(embeddings))
+        if verbose:
+            from tqdm import tqdm  # Serving needs NumPy alone.
+
+            blocks = tqdm(blocks, "searching neighbours")
         return np.concatenate(
             [
                 self._vote(self._products(self._directions_of(embeddings[rows])), predicted[rows])
-                for rows in track(blocks, "searching neighbours", verbose, len(blocks))
+                for rows in blocks
             ]
         )
 

@@ -31,8 +31,8 @@ def mixed_duals(weights: Floats, duals: Sequence[LazyDuals | None]) -> LazyDuals
     """The dual variables of a mixture of planes, which are the same mixture of theirs."""
     if duals[0] is None:
         return None
-    terms: list[Any] = [(weights[k], duals[k]) for k in np.flatnonzero(weights)]
-    return lambda: sum(weight * compute() for weight, compute in terms)
+    terms: list[Any] = [(weights[k], duals[k]) for k in np.flatnonzero(weights).tolist()]
+    return lambda: np.asarray(sum(weight * compute() for weight, compute in terms))
 
 
 class Cut(NamedTuple):

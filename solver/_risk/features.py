@@ -250,7 +250,8 @@ class Features(ABC):
 
     def largest(self, weights: Floats | None, threads: Threads) -> Floats:
         """A bound on the size of each centred column, among the rows with weight."""
-        return self.moments(weights, threads)[2] + abs(self.typical_values - self.centre)
+        sizes: Floats = self.moments(weights, threads)[2]
+        return sizes + abs(self.typical_values - self.centre)
 
     def variances(self, weights: Floats, threads: Threads) -> Floats:
         """For each entry of theta, about the weighted sum of the squares of what it multiplies,
@@ -258,7 +259,7 @@ class Features(ABC):
         sums, squares, _ = self.moments(weights, threads) / weights.sum()
         n_labels, spreads = self.layout.block_shape[0], (squares - sums**2).clip(0)
         if not self.layout.has_labels:
-            return spreads * float(weights.sum())
+            return np.asarray(spreads * weights.sum())
         totals = np.bincount(self.labels, weights, n_labels)
         return self.layout.slope_from_blocks(np.outer(totals, np.append(spreads, 1.0)))
 

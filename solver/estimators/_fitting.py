@@ -26,10 +26,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import has_fit_parameter
+from tqdm import tqdm
 
 from solver._base.arrays import Floats, as_integer
 from solver._base.labels import Codes, encode_labels
-from solver._learning.progress import track
 from solver._learning.score import Score, Signals
 from solver._learning.spending import count_first_rows, draw_rows, spend_labels
 from solver.estimators._choosing import (
@@ -416,7 +416,7 @@ class _Trainer:
         pieces = Parallel(n_jobs=self.options.n_jobs, return_as="generator")(
             delayed(_Trainer._held_out_outputs)(self, rows, split) for split in splits
         )
-        pieces = list(track(pieces, "cross-fitting", self.options.verbose, len(splits)))
+        pieces = list(tqdm(pieces, "cross-fitting", len(splits), disable=not self.options.verbose))
         held_out, first = np.unique(np.concatenate([s[1] for s in splits]), return_index=True)
         rows, outputs = rows.take(held_out), Outputs.concatenate(pieces)[first]
         return replace(rows, outputs=outputs, losses=self.task.losses(rows.y, outputs))

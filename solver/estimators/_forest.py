@@ -15,11 +15,11 @@ from sklearn import config_context
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 from sklearn.utils.parallel import Parallel, delayed
+from tqdm import tqdm
 
 from solver._base.arrays import Floats
 from solver._base.jit import kernel
 from solver._base.labels import Codes
-from solver._learning.progress import track
 from solver.estimators._encoding import as_dense, fullest_columns, side_by_side
 from solver.estimators._rows import Options, Outputs, Rows, chunks, folds
 from solver.estimators._tasks import Task
@@ -160,7 +160,7 @@ def _boost(
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights / rows.weights.mean()
     boosters, expected = [], np.empty(len(losses))
     splits = folds(losses, _BOOSTER_FOLDS, options.rng, rows.groups)
-    for train, test in track(splits, "boosting the losses", options.verbose, len(splits)):
+    for train, test in tqdm(splits, "boosting the losses", disable=not options.verbose):
         booster = HistGradientBoostingRegressor(
             loss="poisson",
             max_iter=60,
@@ -220,7 +220,7 @@ def _grow_forest(
             delayed(_grow_round)(features, targets, rows, np.random.default_rng(seed))
             for seed in options.rng.integers(2**32, size=_ROUNDS)
         )
-        for grown in track(rounds, "growing trees", options.verbose, _ROUNDS):
+        for grown in tqdm(rounds, "growing trees", _ROUNDS, disable=not options.verbose):
             for tree, importance, answers in grown:
                 unseen[len(trees)] = answers
                 trees.append(tree)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from tqdm import tqdm
 
 from solver._base.arrays import Floats
 from solver._base.errors import needs_extra
 from solver._base.labels import Codes
-from solver._learning.progress import track
 from solver.estimators._encoding import as_dense
 from solver.estimators._rows import Options, Outputs, Rows, Split, chunks, folds
 from solver.selective import aurc
@@ -124,7 +124,7 @@ def _train(
     interval = min(max(len(training) // batch_rows, _MIN_CHECK_STEPS), _MAX_CHECK_STEPS)
     best_area, best_check, best_layers = math.inf, 0, network.copy_hidden_layers()
     n_checks = _MAX_STEPS // interval
-    for check in track(range(n_checks), "training the network", verbose, n_checks):
+    for check in tqdm(range(n_checks), "training the network", disable=not verbose):
         for step in range(check * interval, (check + 1) * interval):
             rows = rng.choice(training, batch_rows, replace=False)
             optimizer.param_groups[0]["lr"] = _learning_rate(step)

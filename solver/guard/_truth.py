@@ -136,9 +136,8 @@ def _among_examples(examples: NDArray[Any], logged: NDArray[Any]) -> NDArray[np.
     """Mark the copies. An index often holds its vectors normalized or quantized, and a log not."""
     is_copy = copies_among(examples, logged)
     old, new = (np.maximum(lengths_of(each), 1e-300) for each in (examples, logged))
-    if examples.shape[1] > 2 and not np.allclose(
-        *(np.quantile(each, [0.2, 0.8]) for each in (old, new)), 0.02, 0
-    ):
+    ratios = np.quantile(old, [0.2, 0.8]) / np.quantile(new, [0.2, 0.8])
+    if examples.shape[1] > 2 and abs(ratios - 1).max() > 0.02:
         is_copy |= copies_among(examples / old[:, None], logged / new[:, None])
     return is_copy
 

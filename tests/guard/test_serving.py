@@ -65,10 +65,10 @@ def test_loading_and_deciding_need_numpy_alone(saved):
         "import sys; from solver.guard import Guard;"
         f"guard = Guard.load({str(saved)!r}); str(guard);"
         "guard.decide(logits=[[9, 0, 0]], embeddings=[[3, 0, 0, 0, 0, 0]]);"
-        "print({'scipy', 'numba', 'sklearn', 'narwhals', 'cvxpy'} & set(sys.modules));"
+        "print({'scipy', 'numba', 'sklearn', 'narwhals', 'cvxpy', 'tqdm'} & set(sys.modules));"
         "import numpy as np; rows = np.random.default_rng(0).random((900, 2));"
         "Guard.fit(losses=rows[:, 0] > 0.8, embeddings=rows, risk=0.1, verbose=True);"
-        "print({'sklearn', 'tqdm', 'pandas'} & set(sys.modules))"
+        "print({'sklearn', 'pandas'} & set(sys.modules))"
     )
     run = subprocess.run(
         [sys.executable, "-c", script], cwd=HERE.parents[1], capture_output=True, text=True

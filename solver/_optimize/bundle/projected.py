@@ -92,7 +92,7 @@ class ProjectedQuasiNewton(QuasiNewton):
         # Secants are already in their Hessian. Pairs mislead if their step moved a fixed weight,
         # and they magnify the errors of an iterative inverse.
         pairs = self._order if self._curvature and hessian.has_exact_inverse else []
-        moved_fixed = self._steps[: len(pairs), ~active_set.is_free].any(axis=1)
+        moved_fixed = np.count_nonzero(self._steps[: len(pairs), ~active_set.is_free], axis=1)
         pairs = [row for row in pairs if not moved_fixed[row]]
         step = self._direction(point, gradient, self._inverse_on(active_set, hessian), pairs)
         end, fall = active_set.clip(theta + step), -dot(gradient, step)
