@@ -138,7 +138,7 @@ def test_the_scale_of_the_columns_does_not_matter(name, scales):
     [
         (1e-3, (-1e9, 1e19)),
         (1e-3, (0, np.inf)),
-        (1e-3, (1e9, np.inf)),
+        (1e-3, (1e8, np.inf)),
         (1e9, (0, 1)),
         (1e-14, (0, 1)),
     ],
@@ -146,6 +146,7 @@ def test_the_scale_of_the_columns_does_not_matter(name, scales):
 def test_a_box_gives_the_answer_of_solve(C, bounds):
     solution = fit(lambda theta: ([theta >= bounds[0], theta <= bounds[1]], None), C)[0]
     assert solution.converged
+    assert_allclose(solution.theta, solution.theta.clip(*bounds), rtol=0, atol=1e-6)
     assert_encloses(solution, solve(X, LOSSES, C, bounds=bounds, tol=1e-9).objective)
 
 
@@ -158,6 +159,28 @@ def test_the_bound_sees_what_nearly_equal_columns_can_gain(difference):
     features[:, 1] = features[:, 0] + difference * features[:, 1]
     solution = fit(lambda theta: ([], None), 0, features, losses)[0]
     assert solution.lower_bound <= least * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("difference", [1e-10, 1e-12])
+def test_a_difference_too_faint_for_the_bound_is_refused_unless_the_weights_are_held(difference):
+    features = X.copy()
+    features[:, 1] = features[:, 0] + difference * features[:, 1]
+    for model in (lambda t: ([], None), lambda t: ([t[1] >= t[0], t[3] >= 1], None)):
+        with pytest.raises(ValueError, match=r"entries \[0, 1\] are dependent.*not exactly"):
+            fit(model, 0, features)
+    for name in ("simplex", "ball", "group lasso"):
+        solution = fit(MODELS[name], 0, features)[0]
+        assert solution.converged
+        assert_encloses(solution, minimum(MODELS[name], features, LOSSES, 0)[0])
+
+
+def test_columns_that_are_dependent_to_rounding_need_no_ridge():
+    features = np.c_[X[:, :2], X[:, 0] / 3 + 0.7 * X[:, 1], np.eye(3)[np.arange(30) % 3]]
+    solution = fit(lambda theta: ([], None), 0, features)[0]
+    assert solution.converged
+    assert_encloses(
+        solution, minimum(lambda t: ([], None), features[:, [0, 1, 3, 4]], LOSSES, 0)[0]
+    )
 
 
 @pytest.mark.filterwarnings("ignore::solver.ConvergenceWarning")
@@ -206,6 +229,56 @@ def test_a_faint_reward_with_a_far_limit_counts(limit):
     other = cp.Variable()
     solution = fit(lambda theta: ([other >= 0, other <= limit], -0.1 / limit * other))[0]
     assert solution.lower_bound <= solve(X, LOSSES, 1e-3).objective - 0.1
+
+
+@pytest.mark.filterwarnings("ignore::solver.ConvergenceWarning")
+@pytest.mark.parametrize("limit", [1e8, 1e10, 1e12])
+def test_a_far_limit_counts_through_another_variable_and_on_an_idle_weight(limit):
+    first, second = cp.Variable(), cp.Variable()
+    solution = fit(lambda t: ([first <= second, second <= limit], -0.1 / limit * first))[0]
+    assert solution.lower_bound <= solve(X, LOSSES, 1e-3).objective - 0.1
+    features = np.c_[X, np.zeros(30)]
+    solution = fit(lambda t: ([t[5] >= 0, t[5] <= limit], -0.1 / limit * t[5]), 0, features)[0]
+    assert solution.lower_bound <= solve(X, LOSSES, 1e-9).objective - 0.1
+
+
+@pytest.mark.filterwarnings("ignore::solver.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("constant", "options"),
+    [(1e8, {}), (1e6, {"solver": "SCS", "solver_options": {"max_iters": 200}})],
+)
+def test_a_large_constant_that_cancels_excuses_no_violation(constant, options):
+    other = cp.Variable()
+    solution = fit(lambda t: ([other >= constant, t[0] >= other - constant + 1], None), **options)[
+        0
+    ]
+    assert solution.theta[0] >= 1 - 2e-6
+    assert_encloses(solution, minimum(lambda t: ([t[0] >= 1], None), X, LOSSES, 1e-3)[0])
+
+
+def test_a_curved_constraint_holds_by_its_own_measure():
+    solution, _, constraints, _ = fit(lambda t: ([1e8 * cp.sum_squares(t - 1) <= 1e8], None))
+    assert solution.converged
+    assert constraints[0].violation() <= 1e-6
+    assert_encloses(solution, minimum(MODELS["ball"], X, LOSSES, 1e-3)[0])
+
+
+@pytest.mark.filterwarnings("ignore::solver.ConvergenceWarning")
+def test_a_denominator_just_below_zero_gains_nothing():
+    def lasso(theta):
+        sizes = cp.Variable(5)
+        return [], 0.02 * sum(cp.quad_over_lin(theta[k], sizes[k]) + sizes[k] for k in range(5))
+
+    features, losses = problems.ordinary(30, 5, 2)
+    options = {"solver": "SCS", "solver_options": {"max_iters": 5000}, "tol": 1e-7}
+    solution = fit(lasso, 1e-3, features, losses, **options)[0]
+    assert_encloses(solution, solve(features, losses, 1e-3, l1=0.04, tol=1e-10).objective)
+
+
+def test_theta_can_be_a_singular_map_of_as_many_variables():
+    solution = solve_constrained(X, LOSSES, 1e-3, theta=(np.eye(5) - 0.2) @ cp.Variable(5))
+    assert solution.converged
+    assert_encloses(solution, minimum(lambda t: ([cp.sum(t) == 0], None), X, LOSSES, 1e-3)[0])
 
 
 @pytest.mark.parametrize("seed", [0, 11, 20])

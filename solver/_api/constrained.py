@@ -108,7 +108,8 @@ def solve_constrained(
     Raises
     ------
     ValueError
-        If the model is infeasible, unbounded, not DCP or has integer variables.
+        If the model is infeasible, unbounded, not DCP or has integer variables. At C = 0, also if
+        it leaves free the weights of columns that are nearly dependent, but not exactly.
     RuntimeError
         If the back end finds no feasible point.
 

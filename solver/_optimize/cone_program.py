@@ -12,6 +12,7 @@ here. Its multipliers z lie in the dual cone, so `z'(Ax - b) <= 0` wherever x is
 bound is the least value of the objective plus that term, which is computed here too.
 """
 
+import contextlib
 import copy
 import math
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import structural_rank
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import splu
 
 from solver._base.arrays import Floats
 from solver._optimize.user_model import BackEnd, Outcome, UserModel
@@ -35,6 +36,8 @@ _FEASIBLE, _STATIONARY = 2e-8, 100
 _CANCELLED = 1e-5
 # A point must also meet the constraints to this accuracy in the user's own units.
 _FEASIBLE_AS_GIVEN = 5e-7
+# The ratio of pivots below which a matrix counts as singular.
+_SINGULAR = 1e-10
 # Beside a flat plane with all but this much of the weight, the other planes' weights are noise.
 _ALONE, _FLAT = 1e-7, 1e-15
 # The bound allows for a minimizer this many times farther out than the back end's point. A longer
@@ -105,7 +108,8 @@ class ConeProgram:
         sizes = [*[1] * self._n_linear, *dims.soc, *(k * (k + 1) // 2 for k in dims.psd)]
         self._cone = np.repeat(np.arange(len(sizes) + 1), [*sizes, len(b) - sum(sizes)])
         self.set_units(units)
-        self._first_units, self._largest_constant = self._column_units, 1 + abs(self._b).max()
+        constants = np.append(abs(self._b), np.delete(self._limits, self._copies))
+        self._first_units, self._largest_constant = self._column_units, 1 + constants.max()
 
     def set_units(self, units: Floats) -> None:
         """Scale the program so that weights of these sizes are 1."""
@@ -123,9 +127,15 @@ class ConeProgram:
         self._links = np.unique(self._sizes.row[np.isin(self._sizes.col, self._theta)])
         links = self._A.tocsr()[self._links]
         copies = np.setdiff1d(links.indices, self._theta)
-        self._link_matrix = sparse.csc_matrix(links[:, copies].T)
-        is_square = len(copies) == len(units) == structural_rank(self._link_matrix.tocsr())
-        self._copies = copies if is_square else copies[:0]
+        self._copies, matrix = copies[:0], sparse.csc_matrix(links[:, copies].T)
+        if len(copies) == len(units) == structural_rank(matrix.tocsr()):
+            with contextlib.suppress(RuntimeError):  # It is exactly singular.
+                self._link_factors = splu(matrix)
+                pivots = abs(self._link_factors.U.diagonal())
+                self._copies = copies if pivots.min() > _SINGULAR * pivots.max() else copies[:0]
+        # How far out the finite constants of its constraints let each variable go.
+        limits, self._limits = abs(self._b)[self._sizes.row] / self._sizes.data, np.zeros(len(c))
+        np.maximum.at(self._limits, self._sizes.col, limits * (b[self._sizes.row] < 1e300))
         # Constraints may force a point so far out that a back end would call them infeasible.
         forced = np.append(abs(self._b[: dims.zero]), -self._b[dims.zero : self._n_linear])
         self._zoom = max(1.0, float(forced.max()) / _FARTHEST)
@@ -254,7 +264,7 @@ class ConeProgram:
         linear, doubt = self._c + of_planes[0], of_planes[1]
         gradient, copies = self._P @ x + linear, self._copies
         if len(copies):  # The multipliers of `twin == theta` are free, and move theta's residual.
-            z[self._links] -= spsolve(self._link_matrix, (gradient + z @ self._A)[copies])
+            z[self._links] -= self._link_factors.solve((gradient + z @ self._A)[copies])
         residual = abs(gradient + z @ self._A) + doubt
         residual[copies] = 0.0
         lagrangian = x @ (self._P @ x) / 2 + linear @ x + z @ (self._A @ x - self._b) + self._offset
@@ -274,15 +284,13 @@ class ConeProgram:
         """How far the minimizer may lie if the units are far too small, as after one outlier.
 
         A slope that the back end has not cancelled may be real, however small. A weight then goes
-        until its ridge costs, or its slope has gained, many times the risk. Other variables may
-        follow any weight, or go to a constant of the constraints that they are in.
+        until its ridge costs, or its slope has gained, many times the risk. Other variables, and
+        weights that nothing holds, may follow any weight, or each other to any of their limits.
         """
-        reach = np.where(self._ridge > 0, self._ridge**-0.5, _REACH / slope_sizes)
-        reach[np.isinf(reach)] = 0.0
-        others = np.full(len(reach), reach.max())
-        np.maximum.at(others, self._sizes.col, abs(self._b)[self._sizes.row] / self._sizes.data)
-        others[self._theta] = reach[self._theta]
-        return others
+        reach = _REACH / np.where(self._ridge > 0, np.sqrt(self._ridge), slope_sizes)
+        is_held = np.isfinite(reach)
+        limits = np.delete(self._limits, self._copies if is_held[self._theta].all() else [])
+        return np.where(is_held, reach, np.append(reach[is_held], limits).max())
 
     def assign(self, point: Answer, multipliers: Answer) -> None:
         """Give the user's variables their values, and the constraints their `dual_value`."""

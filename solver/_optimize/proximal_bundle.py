@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from solver._base.arrays import Floats
-from solver._optimize.certificate import Certificate, Point
+from solver._optimize.certificate import ROUNDING, Certificate, Point
 from solver._optimize.cone_program import Answer, ConeProgram
 from solver._optimize.loop import Step, Termination
 from solver._optimize.oracle import Cut, Hessian, Oracle, Plane, mixed_duals
@@ -38,6 +38,11 @@ _MOST_FAILURES = 8
 _ENDLESS_FALL = 1e4
 # A smaller share of the objective is the back end's noise.
 _NOISE = 1e-8
+# Where columns cancel to this share of their slopes, the back end may not see what is left.
+_FAINT = 1e-7
+# It does see this slope, in the weights' units. A model that holds the weights near gives way to it
+# by less than this share of the risk.
+_TILT, _MOST_GIVE = 1e-6, 1e-3
 
 
 class ModelRegularizer(Regularizer):
@@ -80,9 +85,10 @@ class Trial(Point):
         self.answer, self.cut = answer, oracle.cut(box.project(program.model.theta.value))
         self.theta, self.risk = self.cut.theta, self.cut.value
         value = program.model.value + float(program.ridge @ self.theta**2 / 2)
-        if not math.isfinite(value):  # Theta is a rounding error outside a logarithm's domain.
+        if not (math.isfinite(value) and program.model.is_in_domain):  # By a rounding error.
             value = program.value(answer)
-        self.objective = self.risk + value if answer.is_feasible else math.inf
+        is_feasible = answer.is_feasible and not program.model.is_violated
+        self.objective = self.risk + value if is_feasible else math.inf
         # A point that is too low because it is not quite feasible must not win.
         if answer.excess > _NOISE * self.magnitude:
             self.objective += answer.excess
@@ -113,6 +119,7 @@ class ProximalBundle:
         self._offers: list[tuple[Plane, Answer]] = []  # The best plane and the latest.
         self._tolerance, self._n_failures = tolerance, 0
 
+    @np.errstate(all="ignore")
     def finish(self, certificate: Certificate) -> None:
         """Leave the best point in the user's variables, and its proof in the constraints."""
         best = certificate.best
@@ -120,8 +127,49 @@ class ProximalBundle:
         # A logarithm or a root falls too slowly for the back end to show a direction without end.
         if certificate.lower_bound == -math.inf and self._program.runs_away(best.answer):
             raise ValueError(FAULTS["unbounded"])
+        self._require_distinct_columns(certificate)
         proofs = (answer for plane, answer in self._offers if plane is certificate.plane)
         self._program.assign(best.answer, next(proofs, best.answer))
+
+    def _require_distinct_columns(self, certificate: Certificate) -> None:
+        """Without a ridge, huge weights can gain by a difference too faint for the bound to see.
+
+        Slopes at random points span what the columns span, so their singular values show it.
+        """
+        program, oracle, size = self._program, certificate.oracle, self.regularizer.dimension
+        least = oracle.floor + self.regularizer.least + _NOISE * program.scale
+        if program.ridge.all() or certificate.lower_bound <= least:
+            return
+        rng = np.random.default_rng(0)
+        if self._holds(rng.normal(size=size) * program.scale / program.units, certificate):
+            return
+        points = rng.normal(size=(size + 8, size)) * program.units
+        slopes = np.array([oracle.cut(point).slope for point in points])
+        sizes = np.sqrt(np.mean(slopes**2, axis=0))
+        shares = np.where(sizes > oracle.slope_error, 1 / sizes, 0.0)
+        _, values, axes = np.linalg.svd(slopes * shares / len(points) ** 0.5, full_matrices=False)
+        rounding = abs(axes) @ (oracle.slope_error * shares) + ROUNDING / 16 * values[0]
+        faint = axes[(rounding < values) & (values < _FAINT)]
+        tilt = rng.normal(size=len(faint)) @ faint
+        if len(faint) and not self._holds(tilt * sizes, certificate):
+            entries = np.flatnonzero(abs(tilt) > abs(tilt).max() / 100).tolist()
+            raise ValueError(
+                f"At C=0 there is no proof: the columns of theta's entries {entries[:20]} are "
+                "dependent to 7 digits or more, but not exactly, so huge weights may gain by the "
+                "rest. Drop one of them, limit their weights, or pass a C above 0."
+            )
+
+    def _holds(self, direction: Floats, certificate: Certificate) -> bool:
+        """Whether the bound survives a slope along `direction`, and one against it."""
+        slopes, intercepts = self._stacked()
+        enough = certificate.lower_bound - _MOST_GIVE * self._program.scale
+        for tilt in (_TILT * direction, -_TILT * direction):
+            heights = intercepts - tilt @ certificate.best.theta
+            answer = self._program.solve(slopes + tilt, heights)
+            bound = self._program.bound(answer, answer.weights @ slopes + tilt, 0.0)
+            if not bound + answer.weights @ heights >= enough:
+                return False
+        return True
 
     def step_at(self, theta: Floats, certificate: Certificate) -> Step:
         raise NotImplementedError("Only the back end's points are known to be feasible")
@@ -137,7 +185,10 @@ class ProximalBundle:
                 self._tolerance, self._weight = min(10 * self._tolerance, _NOISE), 10 * self._weight
                 if not n_steps:
                     self._check_start(answer)
-                if trial is not None:  # The constraints may keep the weights far below their units.
+                if trial is not None and answer.is_feasible:  # A near miss is a better start.
+                    self._planes.append(oracle.plane(trial.cut))
+                    self._centre = trial.cut
+                elif trial is not None:  # The constraints may keep weights far below their units.
                     largest = max(1.0, abs(trial.theta).max())
                     self._program.set_units(np.minimum(self._program.units, largest))
                 continue
@@ -195,21 +246,23 @@ class ProximalBundle:
         if may_fall and failed.exists and self._program.runs_away(failed):
             raise ValueError(FAULTS["unbounded"])
         if failed.outcome.status in blames or self._n_failures == _MOST_FAILURES:
-            what = "found no feasible point, and ended"
+            what = "found no feasible point (one within 1e-6 of every constraint), and ended"
             raise self._program.back_end.failure(failed.outcome, what, blames)
 
-    def _solve(self, metric: Floats | None) -> Answer:
+    def _stacked(self) -> tuple[Floats, Floats]:
         slopes = np.array([plane.slope for plane in self._planes])
-        intercepts = np.array([plane.intercept for plane in self._planes])
+        return slopes, np.array([plane.intercept for plane in self._planes])
+
+    def _solve(self, metric: Floats | None) -> Answer:
         if metric is not None and not self._is_full:
             metric = sparse.diags_array(metric)
         tolerance = None if metric is None else self._tolerance
-        return self._program.solve(slopes, intercepts, metric, self._centre.theta, tolerance)
+        return self._program.solve(*self._stacked(), metric, self._centre.theta, tolerance)
 
     def _model_at(self, answer: Answer) -> float:
         theta = self._program.theta(answer)
-        height = max(plane.slope @ theta + plane.intercept for plane in self._planes)
-        return self._program.value(answer) + float(height)
+        slopes, intercepts = self._stacked()
+        return self._program.value(answer) + float((slopes @ theta + intercepts).max())
 
     def _mixture(self, answer: Answer) -> Plane:
         """The weights are on the simplex, so this is a plane below the risk whatever they are."""
@@ -218,7 +271,7 @@ class ProximalBundle:
             sum(weight * value for weight, value in zip(answer.weights, part, strict=True))
             for part in parts
         )
-        return Plane(slope, float(intercept), error, mixed_duals(answer.weights, duals))
+        return Plane(np.asarray(slope), float(intercept), error, mixed_duals(answer.weights, duals))
 
     def _make_room(self, weights: Floats, mixtures: list[Plane]) -> None:
         """Drop the lighter half of the planes. The mixtures keep what the last solves found."""

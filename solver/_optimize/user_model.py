@@ -18,6 +18,7 @@ FAULTS = {
     "unbounded": "The model is unbounded: the regularizer falls without limit, faster than the "
     "rest of the objective rises. Constrain the variables that it rewards.",
 }
+_MOST_VIOLATION = 1e-6
 # The options that decide when a back end stops. Any other back end keeps its own.
 _TOLERANCES = {
     "CLARABEL": ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
@@ -74,6 +75,21 @@ class UserModel:
     def value(self) -> float:
         """The regularizer at the variables' values. cvxpy gives a few atoms' as an array."""
         return float(np.asarray(self.regularizer.value).item())
+
+    @property
+    def is_in_domain(self) -> bool:
+        """Outside it, `value` may be anything: `x**2 / s` is far below 0 at `s = -1e-15`."""
+        return all(np.all(part.violation() <= 0) for part in self.regularizer.domain)
+
+    @property
+    def is_violated(self) -> bool:
+        """By the user's own measure, since large terms may cancel, and atoms magnify an error."""
+        from cvxpy.constraints import PSD, SOC, Equality, Inequality, NonNeg, Zero
+
+        # For other cones cvxpy would run a solver. Infinity is the edge of an atom's domain.
+        kinds = Inequality, Equality, NonNeg, Zero, SOC, PSD
+        measured = (np.max(c.violation()) for c in self.constraints if isinstance(c, kinds))
+        return any(_MOST_VIOLATION < violation < np.inf for violation in measured)
 
     def including(self, l1: Floats, lower: Floats, upper: Floats) -> Self:
         """Add an l1 term and bounds, each with one number for every entry of theta."""
