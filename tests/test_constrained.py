@@ -162,21 +162,25 @@ def test_the_bound_sees_what_nearly_equal_columns_can_gain(difference):
 
 
 @pytest.mark.parametrize("difference", [1e-10, 1e-12])
-def test_a_difference_too_faint_for_the_bound_is_refused_unless_the_weights_are_held(difference):
+@pytest.mark.parametrize("using", [solve_constrained, solve_reference])
+def test_a_difference_too_faint_for_the_bound_is_refused_unless_the_weights_are_held(
+    difference, using
+):
     features = X.copy()
     features[:, 1] = features[:, 0] + difference * features[:, 1]
     for model in (lambda t: ([], None), lambda t: ([t[1] >= t[0], t[3] >= 1], None)):
         with pytest.raises(ValueError, match=r"entries \[0, 1\] are dependent.*not exactly"):
-            fit(model, 0, features)
+            fit(model, 0, features, using=using)
     for name in ("simplex", "ball", "group lasso"):
-        solution = fit(MODELS[name], 0, features)[0]
+        solution = fit(MODELS[name], 0, features, using=using)[0]
         assert solution.converged
         assert_encloses(solution, minimum(MODELS[name], features, LOSSES, 0)[0])
 
 
-def test_columns_that_are_dependent_to_rounding_need_no_ridge():
+@pytest.mark.parametrize("using", [solve_constrained, solve_reference])
+def test_columns_that_are_dependent_to_rounding_need_no_ridge(using):
     features = np.c_[X[:, :2], X[:, 0] / 3 + 0.7 * X[:, 1], np.eye(3)[np.arange(30) % 3]]
-    solution = fit(lambda theta: ([], None), 0, features)[0]
+    solution = fit(lambda theta: ([], None), 0, features, using=using)[0]
     assert solution.converged
     assert_encloses(
         solution, minimum(lambda t: ([], None), features[:, [0, 1, 3, 4]], LOSSES, 0)[0]

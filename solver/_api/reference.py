@@ -12,6 +12,7 @@ from solver._api.explicit import Certified, ExplicitProblem
 from solver._api.solution import Solution, as_solution
 from solver._base.arrays import LabelsLike, MatrixLike, Seed, VectorLike, as_number
 from solver._base.errors import warn
+from solver._optimize.certificate import ROUNDING
 from solver._optimize.cone_program import ConeProgram
 from solver._optimize.result import ConvergenceWarning, Result, Status
 from solver._optimize.user_model import BackEnd, UserModel
@@ -152,6 +153,10 @@ def _solve_with(model: UserModel, problem: ExplicitProblem, back_end: BackEnd) -
     answer = program.solve(slope[None], np.array([intercept]), _FAINT_PULL * pull, point)
     answer = dataclasses.replace(answer, slope_sizes=((up + down) @ abs(problem.design))[None])
     bound = intercept + program.bound(answer, slope, 0.0)
+    if not problem.ridge.all() and np.isfinite(bound):
+        rows = scale * sparse.csr_array(problem.design)[problem.counted].toarray()
+        proof = slope[None], np.array([intercept]), point, bound
+        program.require_distinct_columns(rows - rows[0], ROUNDING * abs(rows).mean(axis=0), *proof)
     return Certified(point, objective, bound, up, down, outcome)
 
 

@@ -25,6 +25,7 @@ from scipy.sparse.csgraph import structural_rank
 from scipy.sparse.linalg import splu
 
 from solver._base.arrays import Floats
+from solver._optimize.certificate import ROUNDING
 from solver._optimize.user_model import BackEnd, Outcome, UserModel
 
 # These come with cvxpy, and their answers have a documented form, which the checks rely on.
@@ -38,6 +39,11 @@ _CANCELLED = 1e-5
 _FEASIBLE_AS_GIVEN = 5e-7
 # The ratio of pivots below which a matrix counts as singular.
 _SINGULAR = 1e-10
+# Where columns cancel to this share of their slopes, the back end may not see what is left.
+_FAINT = 1e-7
+# It does see this slope, in the weights' units. A model that holds the weights near gives way to it
+# by less than this share of the risk.
+_TILT, _MOST_GIVE = 1e-6, 1e-3
 # Beside a flat plane with all but this much of the weight, the other planes' weights are noise.
 _ALONE, _FLAT = 1e-7, 1e-15
 # The bound allows for a minimizer this many times farther out than the back end's point. A longer
@@ -291,6 +297,37 @@ class ConeProgram:
         is_held = np.isfinite(reach)
         limits = np.delete(self._limits, self._copies if is_held[self._theta].all() else [])
         return np.where(is_held, reach, np.append(reach[is_held], limits).max())
+
+    def holds(
+        self, direction: Floats, slopes: Floats, intercepts: Floats, theta: Floats, bound: float
+    ) -> bool:
+        """Whether these planes' bound survives a tilt about `theta` along `direction`, and back."""
+        for tilt in (_TILT * direction, -_TILT * direction):
+            heights = intercepts - tilt @ theta
+            answer = self.solve(slopes + tilt, heights)
+            tilted = self.bound(answer, answer.weights @ slopes + tilt, 0.0)
+            if not tilted + answer.weights @ heights >= bound - _MOST_GIVE * self.scale:
+                return False
+        return True
+
+    def require_distinct_columns(self, rows: Floats, error: Floats | float, *proof: Any) -> None:
+        """Without a ridge, huge weights can gain by a difference too faint for `bound` to see.
+
+        `rows` span the risk's slopes, and are exact to `error`. `proof` is as `holds` takes it.
+        """
+        sizes = np.sqrt(np.mean(rows**2, axis=0))
+        shares = np.where(sizes > error, 1 / sizes, 0.0)
+        _, values, axes = np.linalg.svd(rows * shares / len(rows) ** 0.5, full_matrices=False)
+        rounding = abs(axes) @ (error * shares) + ROUNDING / 16 * values[0]
+        faint = axes[(rounding < values) & (values < _FAINT)]
+        tilt = np.random.default_rng(0).normal(size=len(faint)) @ faint
+        if len(faint) and not self.holds(tilt * sizes, *proof):
+            entries = np.flatnonzero(abs(tilt) > abs(tilt).max() / 100).tolist()
+            raise ValueError(
+                f"At C=0 there is no proof: the columns of theta's entries {entries[:20]} are "
+                "dependent to 7 digits or more, but not exactly, so huge weights may gain by the "
+                "rest. Drop one of them, limit their weights, or pass a C above 0."
+            )
 
     def assign(self, point: Answer, multipliers: Answer) -> None:
         """Give the user's variables their values, and the constraints their `dual_value`."""

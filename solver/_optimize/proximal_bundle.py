@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from solver._base.arrays import Floats
-from solver._optimize.certificate import ROUNDING, Certificate, Point
+from solver._optimize.certificate import Certificate, Point
 from solver._optimize.cone_program import Answer, ConeProgram
 from solver._optimize.loop import Step, Termination
 from solver._optimize.oracle import Cut, Hessian, Oracle, Plane, mixed_duals
@@ -38,11 +38,6 @@ _MOST_FAILURES = 8
 _ENDLESS_FALL = 1e4
 # A smaller share of the objective is the back end's noise.
 _NOISE = 1e-8
-# Where columns cancel to this share of their slopes, the back end may not see what is left.
-_FAINT = 1e-7
-# It does see this slope, in the weights' units. A model that holds the weights near gives way to it
-# by less than this share of the risk.
-_TILT, _MOST_GIVE = 1e-6, 1e-3
 
 
 class ModelRegularizer(Regularizer):
@@ -132,44 +127,17 @@ class ProximalBundle:
         self._program.assign(best.answer, next(proofs, best.answer))
 
     def _require_distinct_columns(self, certificate: Certificate) -> None:
-        """Without a ridge, huge weights can gain by a difference too faint for the bound to see.
-
-        Slopes at random points span what the columns span, so their singular values show it.
-        """
+        """Slopes at random points span what the columns span."""
         program, oracle, size = self._program, certificate.oracle, self.regularizer.dimension
         least = oracle.floor + self.regularizer.least + _NOISE * program.scale
         if program.ridge.all() or certificate.lower_bound <= least:
             return
         rng = np.random.default_rng(0)
-        if self._holds(rng.normal(size=size) * program.scale / program.units, certificate):
-            return
-        points = rng.normal(size=(size + 8, size)) * program.units
-        slopes = np.array([oracle.cut(point).slope for point in points])
-        sizes = np.sqrt(np.mean(slopes**2, axis=0))
-        shares = np.where(sizes > oracle.slope_error, 1 / sizes, 0.0)
-        _, values, axes = np.linalg.svd(slopes * shares / len(points) ** 0.5, full_matrices=False)
-        rounding = abs(axes) @ (oracle.slope_error * shares) + ROUNDING / 16 * values[0]
-        faint = axes[(rounding < values) & (values < _FAINT)]
-        tilt = rng.normal(size=len(faint)) @ faint
-        if len(faint) and not self._holds(tilt * sizes, certificate):
-            entries = np.flatnonzero(abs(tilt) > abs(tilt).max() / 100).tolist()
-            raise ValueError(
-                f"At C=0 there is no proof: the columns of theta's entries {entries[:20]} are "
-                "dependent to 7 digits or more, but not exactly, so huge weights may gain by the "
-                "rest. Drop one of them, limit their weights, or pass a C above 0."
-            )
-
-    def _holds(self, direction: Floats, certificate: Certificate) -> bool:
-        """Whether the bound survives a slope along `direction`, and one against it."""
-        slopes, intercepts = self._stacked()
-        enough = certificate.lower_bound - _MOST_GIVE * self._program.scale
-        for tilt in (_TILT * direction, -_TILT * direction):
-            heights = intercepts - tilt @ certificate.best.theta
-            answer = self._program.solve(slopes + tilt, heights)
-            bound = self._program.bound(answer, answer.weights @ slopes + tilt, 0.0)
-            if not bound + answer.weights @ heights >= enough:
-                return False
-        return True
+        proof = (*self._stacked(), certificate.best.theta, certificate.lower_bound)
+        if not program.holds(rng.normal(size=size) * program.scale / program.units, *proof):
+            points = rng.normal(size=(size + 8, size)) * program.units
+            slopes = np.array([oracle.cut(point).slope for point in points])
+            program.require_distinct_columns(slopes, oracle.slope_error, *proof)
 
     def step_at(self, theta: Floats, certificate: Certificate) -> Step:
         raise NotImplementedError("Only the back end's points are known to be feasible")
