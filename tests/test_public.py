@@ -1,5 +1,6 @@
 """Every public name has real types, a source, documented arguments and examples that run."""
 
+import builtins
 import collections
 import doctest
 import inspect
@@ -33,7 +34,8 @@ def accepts_anything(annotation, namespace):
         annotation = annotation.__forward_arg__
     if isinstance(annotation, str):
         # A name that only type checkers import is some class.
-        annotation = eval(annotation, {}, collections.defaultdict(lambda: Path, namespace))
+        names = collections.defaultdict(lambda: Path, vars(builtins) | namespace)
+        annotation = eval(annotation, {}, names)
     if typing.get_origin(annotation) in (typing.Union, types.UnionType):
         return any(accepts_anything(part, namespace) for part in typing.get_args(annotation))
     return annotation in (Any, inspect.Parameter.empty)

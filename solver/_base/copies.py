@@ -80,11 +80,11 @@ class SeenRows:
 
     def contains(self, rows: Any) -> NDArray[np.bool_]:
         """Return True for each row that was seen, and for `FALSE_HITS` of the others."""
-        return self._bits().take((self._keys(rows) % np.uint64(8 * len(self.bits))).astype(np.intp))
+        return self._bits().take((self.keys(rows) % np.uint64(8 * len(self.bits))).astype(np.intp))
 
     def share_of(self, rows: Any) -> float:
         """Estimate the share of `rows` that are copies, or return 0 if they look new."""
-        keys, counts = np.unique(self._keys(rows), return_counts=True)
+        keys, counts = np.unique(self.keys(rows), return_counts=True)
         bits = self._bits()
         is_hit, false_hits = bits[keys % np.uint64(len(bits))], float(bits.mean())
         # Good and Turing: the new rows that come twice limit the chance hits too. That matters if
@@ -110,7 +110,8 @@ class SeenRows:
     def _bits(self) -> NDArray[np.bool_]:
         return np.unpackbits(np.frombuffer(self.bits, np.uint8)).astype(bool)
 
-    def _keys(self, rows: Any) -> Keys:
+    def keys(self, rows: Any) -> Keys:
+        """Equal rows have equal keys, and so have most rounded copies."""
         table = _as_table(rows, self.is_sparse).select(self.names, self.n_columns)
         keys = np.zeros(len(table), np.uint64)
         for place, step in zip(self.columns, self.steps, strict=True):

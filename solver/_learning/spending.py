@@ -51,8 +51,8 @@ _SHARE_WITHOUT_DOUBT = 0.3
 class Spent(NamedTuple):
     score: Score
     rule: Rule | RuleSet
-    #: How many labels trained the score. With a guarantee, all the others certified it.
-    n_taught: int
+    #: The rows whose labels trained the score. With a guarantee, the other drawn ones certified it.
+    taught: Codes
 
 
 def draw_rows(
@@ -151,7 +151,7 @@ def spend_labels(
         capped=is_capped,
         whole_ties=True,
     )
-    return Spent(score, rule, int(read.sum()))
+    return Spent(score, rule, np.flatnonzero(read))
 
 
 def _learn(

@@ -188,9 +188,6 @@ class Scaling:
         scores[missing] = 0.0
         return scores, missing
 
-    def take(self, columns: Any) -> Scaling:
-        return Scaling(*(getattr(self, field.name)[columns] for field in fields(self)))
-
     def to_dict(self) -> dict[str, Any]:
         return {name: list(map(encode_float, array)) for name, array in vars(self).items()}
 

@@ -461,6 +461,10 @@ def _splits_groups(cv: Any) -> bool:
 
 def _keyword(estimator: Any, name: str) -> str | None:
     """Return the keyword by which `estimator.fit` takes this argument, or "" if it declines it."""
+    held = estimator.estimator if isinstance(estimator, CalibratedClassifierCV) else None
+    is_refitted = name == "sample_weight" and held is not None and not is_frozen(held)
+    if is_refitted and _keyword(held, name) not in (name, ""):
+        return None  # It would weigh its calibration alone.
     if get_config()["enable_metadata_routing"]:
         routing = get_routing_for_object(estimator)
         if routing.consumes("fit", [name]):
@@ -479,10 +483,6 @@ def _keyword(estimator: Any, name: str) -> str | None:
     elif isinstance(estimator, _ENSEMBLES):
         members = (_keyword(each, name) for _, each in estimator.estimators if each != "drop")
         return name if name != "groups" and set(members) == {name} else None
-    elif isinstance(estimator, CalibratedClassifierCV) and estimator.estimator is not None:
-        # It would weigh its calibration alone, and only warn.
-        if not is_frozen(estimator.estimator) and _keyword(estimator.estimator, name) != name:
-            return None
     elif inner := _WRAPPERS.get(type(estimator).__name__):
         return _keyword(getattr(estimator, inner), name)
     return name if hasattr(estimator, "fit") and has_fit_parameter(estimator, name) else None

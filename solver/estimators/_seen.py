@@ -29,7 +29,7 @@ from solver._base.arrays import Floats, as_array, is_missing, without_tensors
 from solver._base.copies import FALSE_HITS, SeenRows
 from solver._base.labels import Codes, encode_labels, lookup_labels
 from solver._base.tables import Column
-from solver.estimators._outputs import last_step, pipeline_steps
+from solver.estimators._outputs import pipeline_steps
 from solver.estimators._rows import Outputs, Rows, as_table, count_rows, is_ragged, take_rows
 from solver.estimators._tasks import Task
 
@@ -46,6 +46,8 @@ _ROWS_ASKED_TWICE, _ROWS_WATCHED = 256, 16
 _SPREAD_TOLERANCE, _SIZE_TOLERANCE = 1e-3, 1e-5
 # More trees, and more models inside an ensemble, would only repeat what these show.
 _MOST_TREES, _MOST_MEMBERS = 100, 4
+# Texts must be expected to have this many unseen words before their absence means anything.
+_LEAST_UNSEEN = 50
 # Where scikit-learn's neighbours, kernel machines and Gaussian processes keep training rows.
 _STORED_ROWS = ("_fit_X", "support_vectors_", "X_train_", "X_fit_", "X_")
 
@@ -244,7 +246,8 @@ def _are_other_groups(old: Floats | None, new: Floats | None) -> bool:
         return False
     count = min(len(old), len(new))
     a, b = (rankdata(means[:count]) - (count + 1) / 2 for means in (old, new))
-    return bool(a @ b * math.sqrt(count) <= _SAME_GROUPS * math.sqrt((a @ a) * (b @ b)))
+    # Groups with equal means, as in a balanced design, show nothing either way.
+    return bool(a @ b * math.sqrt(count) < _SAME_GROUPS * math.sqrt((a @ a) * (b @ b)))
 
 
 # The rows that a frozen model was fitted on.
@@ -258,6 +261,7 @@ def refuse_training_rows(model: Any, rows: Rows, task: Task) -> None:
         for shows, evidence in (
             (_stores_them, "stores them"),
             (_has_their_statistics, "has their exact statistics"),
+            (_knows_all_their_words, "knows all of their words"),
             (_has_a_leaf_for_each, "has a leaf for each of them"),
             (_counts_them_in_its_leaves, "counts them in its leaves"),
             (_splits_at_them, "splits exactly at their values"),
@@ -274,12 +278,12 @@ def refuse_training_rows(model: Any, rows: Rows, task: Task) -> None:
 
 
 def _fitted_parts(model: Any, X: Any, depth: int = 4) -> Iterator[tuple[Any, Any]]:
-    """Yield the first step, the final estimator and the models inside that, with their inputs."""
+    """Yield each step of a pipeline and the models inside its last, with their inputs."""
     *transformers, last = pipeline_steps(model)
-    if transformers:
-        yield transformers[0], X
+    for step in transformers:
+        yield step, X
         try:
-            X = last_step(model, X)[1]
+            X = step.transform(X)
         except Exception:  # It is a template that was never fitted.
             return
     yield last, X
@@ -301,6 +305,18 @@ def _has_their_statistics(model: Any, X: Any, y: Any) -> bool:
         return False
     errors = np.abs(_as_numbers(X, np.float64).mean(axis=0) - model.mean_)
     return bool((errors <= 1e-6 * model.scale_).all() and np.ptp(model.mean_) > 0)
+
+
+def _knows_all_their_words(model: Any, X: Any, y: Any) -> bool:
+    """A new text has as many unseen words, in the mean, as an old one has words of its own."""
+    levels, counts = np.unique(model.idf_, return_counts=True)
+    # The two highest are those of words in one text and in two, unless rare words were left out.
+    if not np.isclose(levels[-1] - levels[-2], math.log(3 / 2)):
+        return False
+    texts, words_of = set(X), model.build_analyzer()
+    expected = len(texts) * counts[-1] / (2 * math.exp(levels[-1] - 1) - 1)
+    n_unseen = sum(word not in model.vocabulary_ for text in texts for word in words_of(text))
+    return bool(expected > max(_LEAST_UNSEEN, 20 * n_unseen))
 
 
 def _has_a_leaf_for_each(model: Any, X: Any, y: Any) -> bool:
@@ -331,31 +347,36 @@ def _has_a_leaf_for_each(model: Any, X: Any, y: Any) -> bool:
 
 
 def _counts_them_in_its_leaves(model: Any, X: Any, y: Any) -> bool:
-    """All of a tree's rows fill each leaf with each of its classes, and some of them overfill none.
+    """All of a tree's rows fill each leaf and explain its value, and some of them overfill none.
 
     New rows would have to do so by chance, in every leaf at once.
     """
-    if not (trees := _trees(model)) or trees[0][0].value.shape[2] == 1:
+    if not (trees := _trees(model)):
         return False
     X, log_chances = _as_numbers(X, np.float32), []
     for tree, columns in trees[:_MOST_MEMBERS]:
-        leaves, is_leaf = (
-            tree.apply(X if columns is None else X[:, columns].copy()),
-            tree.feature < 0,
-        )
-        found = np.zeros(tree.value[:, 0].shape)
-        np.add.at(found, (leaves, y), 1)
-        found, held, sizes = (
-            found[is_leaf],
-            tree.value[is_leaf, 0] > 0,
-            tree.n_node_samples[is_leaf],
-        )
-        counts, expected = found.sum(axis=1), sizes * len(y) / sizes.sum()
-        if (counts == sizes).all() and held.sum() > len(held) and found[held].all():
+        leaves = tree.apply(X if columns is None else X[:, columns].copy())
+        is_leaf, values = tree.feature < 0, tree.value[:, 0]
+        counts, sizes = np.bincount(leaves, minlength=len(values)), tree.n_node_samples
+        if values.shape[1] > 1:
+            found = np.zeros(values.shape, dtype=bool)
+            found[leaves, y] = True
+            is_explained = ~(~found & (values > 0)).any(axis=1)
+            has_foreign_rows, is_mixed = found[values == 0].any(), (values > 0).sum(axis=1) > 1
+        else:
+            lowest, highest = np.full(len(values), np.inf), np.full(len(values), -np.inf)
+            np.minimum.at(lowest, leaves, y)
+            np.maximum.at(highest, leaves, y)
+            is_explained = np.isclose(values[:, 0], np.clip(values[:, 0], lowest, highest))
+            is_full = is_leaf & (counts == sizes)
+            has_foreign_rows, is_mixed = not is_explained[is_full].all(), tree.impurity > 0
+        counts, sizes, is_explained = counts[is_leaf], sizes[is_leaf], is_explained[is_leaf].all()
+        expected = sizes * len(y) / sizes.sum()
+        if (counts == sizes).all() and is_explained and is_mixed[is_leaf].any():
             log_chances.append(poisson.logpmf(sizes, expected).sum())
-        elif (counts >= sizes).all() and found[held].all():
+        elif (counts >= sizes).all() and is_explained:
             log_chances.append(poisson.logsf(sizes - 1, expected).sum())
-        elif (counts <= sizes).all() and not found[~held].any():
+        elif (counts <= sizes).all() and not has_foreign_rows:
             log_chances.append(poisson.logcdf(sizes, expected).sum())
         else:
             return False

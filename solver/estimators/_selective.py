@@ -23,6 +23,7 @@ from solver._base.arrays import (
     VectorLike,
     as_number,
 )
+from solver._base.labels import is_no_label
 from solver._base.lazy import computed_together
 from solver.estimators._encoding import checked_extra_columns, columns_for_score, is_narrow_table
 from solver.estimators._fitting import Fitter, checked_cv, is_frozen, observe, set_rule
@@ -489,9 +490,14 @@ class SelectiveClassifier(ClassifierMixin, SelectiveEstimator):  # type: ignore[
         y = Classification.check_y(y, n_rows)
         known = getattr(self.estimator, "classes_", None) if is_frozen(self.estimator) else None
         task = Classification(self.loss, y, known)
-        lowest = task.classes[:2].tolist()
-        if known is None and lowest[0] == -100 and lowest[-1] in (0, 1):
-            raise ValueError("y has -100, which marks a missing label. Pass only labelled rows.")
+        classes = task.classes.tolist() if known is None else []
+        # -100 may be a class beside others of its size, as in a rating from -100 to 100.
+        has_scale = any(isinstance(each, int | float) and -100 < each < -1 for each in classes)
+        if (marks := [c for c in classes if is_no_label(c, False)]) and not has_scale:
+            raise ValueError(
+                f"y has {marks[0]!r}, which marks a missing label. Pass only labelled rows, or "
+                "if it is a class, give it another name."
+            )
         return task, y
 
 

@@ -8,20 +8,19 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from solver._base.arrays import Floats
-from solver._base.copies import SeenRows
 from solver._base.files import PathOrFile, describe, opened, write_bytes
 from solver._base.labels import label_from_json, label_to_json
 from solver.guard._log import Log, Schema
 from solver.guard._report import Report
 from solver.guard._score import GuardScore, Voters
+from solver.guard._seen import FittedLog
 from solver.selective import Rule, RuleSet
 from solver.selective._target import rule_from_dict
 
@@ -40,37 +39,6 @@ class SavedScore(Protocol):
     def __call__(self, log: Log) -> Floats: ...
 
     def to_dict(self) -> dict[str, Any]: ...
-
-
-@dataclass(frozen=True)
-class FittedLog:
-    """What lets `calibrate` recognize the rows that taught a score. It holds none of them."""
-
-    sketch: SeenRows
-    #: The sketch cannot tell rows of a few kinds apart. This knows the whole log, in its order.
-    checksum: int
-
-    @classmethod
-    def of(cls, log: Log, losses: Floats) -> FittedLog:
-        return cls(SeenRows.of(log.as_table()), _checksum(log.doubt, losses))
-
-    def share_of(self, log: Log, losses: Floats) -> float:
-        """Estimate the share of these rows that it had."""
-        n_rows = self.sketch.n_rows
-        if _checksum(log.doubt[:n_rows], losses[:n_rows]) == self.checksum and losses.any():
-            return n_rows / len(log)
-        return self.sketch.share_of(log.as_table())
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"sketch": self.sketch.to_dict(), "checksum": self.checksum}
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> FittedLog:
-        return cls(SeenRows.from_dict(saved["sketch"]), saved["checksum"])
-
-
-def _checksum(doubt: Floats, losses: Floats) -> int:
-    return zlib.crc32(np.concatenate([doubt, losses]).astype("<f8").tobytes())
 
 
 class Parts(NamedTuple):

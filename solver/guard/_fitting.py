@@ -24,6 +24,7 @@ from solver.guard._file import Parts
 from solver.guard._log import Log
 from solver.guard._report import Report, labels_needed
 from solver.guard._score import GuardScore, Voters, lengths_of, signals_of
+from solver.guard._seen import FittedLog
 from solver.guard._truth import Examples, LabelledLog
 from solver.selective import Rule, RuleSet
 from solver.selective._target import Target, coverage_of, find_copies
@@ -38,7 +39,7 @@ _NO_RANDOM_DRAW = 14.0
 
 def fit(
     data: LabelledLog, target: Target, random_state: Seed, verbose: bool
-) -> tuple[GuardScore, Rule | RuleSet, Report]:
+) -> tuple[GuardScore, Rule | RuleSet, Report, FittedLog | None]:
     schema, losses = data.schema, data.losses
     notes: list[str] = []
     target.check(losses)
@@ -74,7 +75,7 @@ def fit(
             notes.append("The labels are too few to gain from embeddings without examples.")
         score, rule = GuardScore(Score(), [], None), doubt_alone(quiet=False)
         found = report(data, target, rule, data.log.doubt, slice(None))
-        return score, rule, replace(found, signals=_names(score, data, []), notes=notes)
+        return score, rule, replace(found, signals=_names(score, data, []), notes=notes), None
 
     n_drawn = len(rows)
     if n_drawn < len(losses):
@@ -93,7 +94,7 @@ def fit(
         stored, vote = _store_first_rows(log, labels, losses[rows], groups, n_first, rng, verbose)
         voters, votes = [*voters, stored], [*votes, vote]
     signals = signals_of(log, votes, encoding)
-    learned, rule, n_taught = spend_labels(
+    learned, rule, taught = spend_labels(
         signals,
         losses[rows],
         target,
@@ -109,13 +110,14 @@ def fit(
     shown = slice(None) if target.confidence is None else slice(n_first, n_drawn)
     found = report(data, target, rule, learned(signals)[shown], rows[shown])
     names = ["the examples"] * (examples is not None) + ["the stored labelled rows"] * stores_rows
-    found = replace(found, signals=_names(score, data, names), n_taught=n_taught, notes=notes)
+    found = replace(found, signals=_names(score, data, names), n_taught=len(taught), notes=notes)
     if target.risk is not None:  # That rule is never used, so it costs no confidence.
         alone = coverage_of(doubt_alone(quiet=True), data.log.doubt, data.segments)
         found = replace(found, baseline_coverage=alone)
     if target.confidence is not None:
-        found = replace(found, n_certified=n_drawn - n_taught)
-    return score, rule, found
+        found = replace(found, n_certified=n_drawn - len(taught))
+    ids = None if groups is None else [data.group_names[code] for code in np.unique(groups[taught])]
+    return score, rule, found, FittedLog.of(data.log, losses, ids) if len(taught) else None
 
 
 def calibrate(
@@ -139,14 +141,12 @@ def calibrate(
         assert labelled.embeddings is not None
         is_stored[is_labelled] |= voters.neighbours.copies(labelled.embeddings)
     notes: list[str] = []
-    inputs = [
-        uncertainty,
-        log.doubt,
-        segments,
-        *([] if log.embeddings is None else [log.embeddings]),
-    ]
-    options: dict[str, Any] = {"groups": data.groups, "by": by, "random_state": random_state}
-    options["copies"] = _copies(inputs, losses, is_stored, notes)
+    inputs = [log.doubt, uncertainty, segments]
+    inputs += [] if log.embeddings is None else [log.embeddings]
+    copies = _copies(inputs, losses, is_stored, notes)
+    if old.seen is not None and data.groups is not None:
+        copies = _without_returning(copies, old.seen.returning(data.group_names), data, notes)
+    options: Any = {"groups": data.groups, "by": by, "copies": copies, "random_state": random_state}
     rule = target.rule(uncertainty, losses, capped=True, **options)
     found = report(data, target, rule, uncertainty, slice(None))
     return rule, replace(
@@ -189,7 +189,8 @@ def _copies(
 
     Such a row is no evidence if it leaked into the log, and is traffic if examples recur.
     """
-    copies = find_copies(inputs, losses)
+    if (copies := find_copies(inputs, losses)) is None and len(inputs) > 1:
+        copies = find_copies(inputs[:1], losses)  # A retry may ask a judge again, or take longer.
     if is_example is None or not is_example.any():
         return copies
     if (share := is_example.sum() / np.count_nonzero(~np.isnan(losses))) > 0.5:
@@ -203,6 +204,25 @@ def _copies(
         "without them too."
     )
     return np.where(is_example, -1, np.arange(len(losses)) if copies is None else copies)
+
+
+def _without_returning(
+    copies: Codes | None, has_taught: NDArray[np.bool_], data: LabelledLog, notes: list[str]
+) -> Codes | None:
+    """The score knows the groups that taught it better than it will know new ones."""
+    if not has_taught.any():
+        return copies
+    if has_taught.mean() > 0.9:
+        raise ValueError(
+            "nearly all of groups are ones that taught the score, and so cannot certify it. Pass "
+            "rows of other groups, or if these are others, give them new labels."
+        )
+    notes.append(
+        f"{has_taught.sum():,} groups may be ones that taught the score, so the rule had to pass "
+        "without them too."
+    )
+    codes = np.arange(len(data.log)) if copies is None else copies
+    return np.where(has_taught[data.groups], -1, codes)
 
 
 def _check_sampling(

@@ -157,8 +157,7 @@ class Guard:
         inputs = named_inputs(logits, probabilities, certainty, predictions, embeddings, features)
         given = {"labels": labels, "losses": losses, "groups": groups, "by": by}
         data = read_labelled_log(inputs, classes=classes, examples=examples, **given)
-        score, rule, report = fit(data, target, random_state, bool(verbose))
-        seen = _file.FittedLog.of(data.log, data.losses) if report.n_taught else None
+        score, rule, report, seen = fit(data, target, random_state, bool(verbose))
         return cls._of(_file.Parts(data.schema, score, rule, isinstance(by, str), report, seen))
 
     @property
@@ -271,7 +270,8 @@ class Guard:
             None or NaN where nobody labelled. Those rows give the coverage. With `groups` the
             guarantee needs them too: pass every row of each group, accepted or not.
         logits, probabilities, certainty, predictions, embeddings, features, groups, by : array-like
-            As in `audit`, of rows that `fit` did not have.
+            As in `audit`, of rows that `fit` did not have. Groups that taught the score may come
+            back, but are no evidence.
         risk, confidence, max_loss : float, optional
             As in `fit`. The defaults are those of this guard's guarantee, or else 95 % confidence.
         random_state : int, Generator, RandomState or None, default 0

@@ -13,7 +13,13 @@ from numpy.typing import NDArray
 
 from solver._base.arrays import Floats, as_array, as_column, as_objects, as_real, is_missing
 from solver._base.errors import Names, RowValueError, non_finite_error
-from solver._base.labels import as_label_column, encode_labels, label_from_json, label_to_json
+from solver._base.labels import (
+    as_label_column,
+    encode_labels,
+    is_no_label,
+    label_from_json,
+    label_to_json,
+)
 from solver._base.lazy import computed_together
 from solver._base.tables import (
     Column,
@@ -116,6 +122,8 @@ class Schema:
     left_out: float | None = None
     #: Smaller probabilities tie. An overconfident model ranks its best rows by such tiny ones.
     least_probability: float = LEAST_PROBABILITY
+    #: Whether predictions such as "" were certified. If not, they stand for no answer.
+    has_blank_predictions: bool = True
 
     def has(self, name: str) -> bool:
         return any(each.name == name for each in self.inputs)
@@ -153,6 +161,7 @@ class Schema:
             "falling_share": self.falling_share,
             "left_out": self.left_out,
             "least_probability": self.least_probability,
+            "has_blank_predictions": self.has_blank_predictions,
         }
 
     @classmethod
@@ -172,13 +181,16 @@ class Schema:
         for name, array in arrays.items():
             if len(array) != n_rows:
                 raise ValueError(f"{name} has {len(array)} rows, but {first} has {n_rows}")
+            is_bad = None
             if name == "predictions" and not self.predicts_numbers:
                 _refuse_missing(array)
+                is_bad = None if self.has_blank_predictions else _blank(array)
             elif name != "features" and (is_bad := _unanswered(array, name)) is not None:
                 if is_first:
                     raise _unanswered_error(array, name, int(is_bad.argmax()))
                 arrays[name] = array.copy()
                 arrays[name][is_bad] = 0
+            if is_bad is not None:
                 unanswered = is_bad if unanswered is None else unanswered | is_bad
         if self.classes is not None:
             opinion = self._opinion(arrays[first], first, is_first)
@@ -238,7 +250,8 @@ def read_first_log(given: dict[str, Any], classes: Any, has_labels: bool) -> tup
     kind, outputs = inputs[0].name, arrays[inputs[0].name]
     if kind not in ("logits", "probabilities"):
         is_real = "predictions" in arrays and arrays["predictions"].dtype.kind == "f"
-        schema = Schema(inputs, None, predicts_numbers=is_real and not has_labels)
+        has_blanks = "predictions" in arrays and _blank(arrays["predictions"]) is not None
+        schema = Schema(inputs, None, is_real and not has_labels, has_blank_predictions=has_blanks)
         return schema, schema._log(arrays, is_first=True)
     left_out = _left_out(outputs) if kind == "logits" else None
     schema = Schema(
@@ -392,6 +405,14 @@ def _without_dates(table: Table) -> Table:
 def _refuse_missing(predictions: NDArray[Any]) -> None:
     if predictions.dtype.kind in "OfmM" and True in (gaps := list(map(is_missing, predictions))):
         raise RowValueError.at("predictions has NaN or a missing label", [gaps.index(True)])
+
+
+def _blank(predictions: NDArray[Any]) -> NDArray[np.bool_] | None:
+    """Return the rows with a file's text for a missing value, or None if there is no such row."""
+    if predictions.dtype.kind not in "OUT":
+        return None
+    are_blank = [isinstance(p, str) and is_no_label(p, False) for p in predictions.tolist()]
+    return np.array(are_blank) if any(are_blank) else None
 
 
 def _unanswered(array: NDArray[Any], name: str) -> NDArray[np.bool_] | None:

@@ -61,7 +61,9 @@ class LabelledLog:
     labels: NDArray[Any] | None
     #: In a later log, NaN where nobody labelled, or None if nothing was.
     losses: Any
+    #: Codes into `group_names`.
     groups: Codes | None
+    group_names: list[Any]
     segments: NDArray[Any] | None
     examples: Examples | None = None
     #: Marks the rows that are among the examples.
@@ -94,13 +96,13 @@ def read_labelled_log(
         comparison.refuse_unlabelled()
         _refuse_sorted(schema, log, inputs, losses)
         comparison.refuse_misreading(are_classes_given=classes is not None, doubt=log.doubt)
-    groups, segments = _group_codes(groups, log), read_segments(by, log)
+    (names, groups), segments = _read_groups(groups, log), read_segments(by, log)
     if schema.has("certainty"):
         check_certainty(-log.doubt, losses, groups)
     examples, is_example = _read_examples(schema, log, examples, labels), None
     if examples is not None and log.embeddings is not None:
         is_example = _among_examples(examples.embeddings, log.embeddings)
-    return LabelledLog(schema, log, labels, losses, groups, segments, examples, is_example)
+    return LabelledLog(schema, log, labels, losses, groups, names, segments, examples, is_example)
 
 
 def read_later_log(
@@ -127,9 +129,11 @@ def read_later_log(
             comparison.refuse_misreading(are_classes_given=True, doubt=log.doubt)
     elif losses is not None:
         losses = _partial_losses(losses, len(log))
-    return LabelledLog(
-        schema, log, labels, losses, _group_codes(groups, log), read_segments(by, log)
-    )
+    names, groups = _read_groups(groups, log)
+    if certifies and losses is not None and schema.has("certainty"):
+        answered = losses if log.unanswered is None else np.where(log.unanswered, np.nan, losses)
+        check_certainty(-log.doubt, answered, groups)
+    return LabelledLog(schema, log, labels, losses, groups, names, read_segments(by, log))
 
 
 def _among_examples(examples: NDArray[Any], logged: NDArray[Any]) -> NDArray[np.bool_]:
@@ -149,7 +153,11 @@ def _compare(schema: Schema, log: Log, labels: Any) -> Comparison:
             "predictions, logits or probabilities, or give losses in place of labels."
         )
     column = _as_partial(labels, "labels", len(log))
-    comparison = Comparison.of(column, log.predictions, schema.classes, "labels")
+    predictions = log.predictions
+    if log.unanswered is not None and schema.classes is None and not log.unanswered.all():
+        # A blank prediction must not make a class of blank labels. No rule accepts such a row.
+        predictions = np.where(log.unanswered, predictions[log.unanswered.argmin()], predictions)
+    comparison = Comparison.of(column, predictions, schema.classes, "labels")
     predicted, is_right = comparison.names[: comparison.n_classes], comparison.errors() == 0
     is_real = schema.classes is None and real_valued_complaint(predicted, len(log))
     if is_real and is_right.mean() < 0.1 and comparison.is_labelled.mean() > 0.5:
@@ -160,8 +168,8 @@ def _compare(schema: Schema, log: Log, labels: Any) -> Comparison:
     return comparison
 
 
-def _group_codes(groups: Any, log: Log) -> Codes | None:
-    return None if groups is None else encode_labels(groups, "groups", len(log))[1]
+def _read_groups(groups: Any, log: Log) -> tuple[list[Any], Codes | None]:
+    return ([], None) if groups is None else encode_labels(groups, "groups", len(log))
 
 
 def _as_partial(values: Any, name: str, n_rows: int) -> NDArray[Any]:

@@ -286,7 +286,10 @@ def test_a_model_for_some_of_the_classes_errs_on_the_others():
     assert accepted[y >= 35].mean() < 0.05
 
 
-def test_the_mark_for_no_label_becomes_no_class():
+@pytest.mark.parametrize(
+    "labels", [[0, 1, -100], [-1, 1, -100], [10, 20, -999], ["a", "b", ""], ["a", "b", "nan"]]
+)
+def test_the_mark_for_no_label_becomes_no_class(labels):
     X, y = noisy_region(50)
-    with pytest.raises(ValueError, match="-100, which marks a missing label"):
-        SelectiveClassifier(LogisticRegression()).fit(X, np.append(-100, y[1:]))
+    with pytest.raises(ValueError, match=f"{labels[2]!r}, which marks a missing label"):
+        SelectiveClassifier(LogisticRegression()).fit(X, np.array(labels)[np.append(2, y[1:])])

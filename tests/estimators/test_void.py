@@ -12,7 +12,7 @@ from sklearn import ensemble
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_digits
 from sklearn.dummy import DummyClassifier
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.neighbors import KNeighborsClassifier
@@ -270,3 +270,42 @@ def test_the_whole_training_set_shows_in_counts(inner, form):
     with pytest.raises(ValueError, match="rows that the model was fitted on"):
         model.fit(X[:800], y[:800])
     assert model.fit(X[800:], y[800:]).accept(X).any()
+
+
+@pytest.mark.parametrize("kind", [ensemble.ExtraTreesRegressor, ensemble.RandomForestRegressor])
+def test_a_regression_forest_shows_its_rows_but_not_new_runs_of_the_same_design(kind):
+    rng, X = np.random.default_rng(0), np.indices((12, 12, 6)).reshape(3, -1).T
+    y, again = X[:, 0] + rng.normal(size=(2, len(X)))
+    frozen = FrozenEstimator(forest(kind, min_samples_leaf=2).fit(X, y))
+    model = SelectiveRegressor(frozen, **CERTIFIED | {"risk": 5, "max_loss": 9})
+    with pytest.raises(ValueError, match="rows that the model was fitted on"):
+        model.fit(X, y)
+    assert model.fit(X, again).accept(X).any()
+
+
+@pytest.mark.parametrize(
+    ("steps", "rows"),
+    [
+        ([TfidfVectorizer()], slice(300)),
+        ([TfidfVectorizer()], slice(810)),
+        ([CountVectorizer(), TfidfTransformer()], slice(800)),
+    ],
+)
+def test_training_texts_show_in_their_words(steps, rows):
+    rng, y = np.random.default_rng(0), np.arange(1600) % 2
+    words = rng.zipf(1.3, (1600, 6))
+    X = np.array([f"is{y[row]} " + " ".join(f"w{k}" for k in words[row]) for row in range(1600)])
+    inner = make_pipeline(*steps, LogisticRegression()).fit(X[:800], y[:800])
+    model = SelectiveClassifier(FrozenEstimator(inner), **CERTIFIED)
+    with pytest.raises(ValueError, match="rows that the model was fitted on"):
+        model.fit(X[rows], y[rows])
+    assert model.fit(X[800:], y[800:]).accept(X).any()
+
+
+def test_numbered_groups_with_equal_mean_labels_may_be_the_old_ones():
+    rng, y, groups = np.random.default_rng(0), np.arange(600) % 2, np.arange(600) // 2
+    first, later = y[:, None] + rng.normal(0, 0.1, (2, 600, 2))
+    model = SelectiveClassifier(LogisticRegression(), **CERTIFIED).fit(first, y, groups=groups)
+    with pytest.raises(ValueError, match="groups that fit has seen"):
+        model.calibrate(later, y, groups=groups)
+    assert model.calibrate(later, y, groups=groups + 300).accept(later).any()

@@ -283,3 +283,11 @@ def test_a_log_of_one_input_is_never_certified_by_a_lucky_share(doubt):
     is_certified = np.array([guard.decide(**inputs).accepted.all() for guard in guards])
     assert is_certified[:10].all()
     assert (binom.cdf(counts[is_certified], 902, 0.2) <= 0.05).all()
+
+
+def test_retries_count_once_although_a_feature_is_drawn_again():
+    inputs, losses = feature_log(600)
+    retried = rows_of(inputs, np.arange(600).repeat(5))
+    retried["features"] = retried["features"].assign(useless=FRESH["features"]["useless"].values)
+    certificate = Guard.fit(**retried, losses=losses.repeat(5), risk=0.05).rule.certificate
+    assert 0 < certificate.n_rows <= 600

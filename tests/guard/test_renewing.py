@@ -60,7 +60,8 @@ def test_groups_cannot_be_left_out_later():
         with pytest.raises(ValueError, match="groups"):
             method(**LATER, losses=LOSSES)
     # Each group's row is drawn from all its rows, so only a third of the draws has a label.
-    renewed = guard.calibrate(**LATER, losses=only(IS_SAMPLED), groups=np.arange(6000) // 3)
+    new_groups = 1500 + np.arange(6000) // 3
+    renewed = guard.calibrate(**LATER, losses=only(IS_SAMPLED), groups=new_groups)
     assert renewed.to_dict()["n_certified"] == pytest.approx(2000 / 3, rel=0.1)
 
 
@@ -198,3 +199,58 @@ def test_a_rule_must_pass_with_and_without_rows_among_the_examples(
     with pytest.warns(UnmetTargetWarning):
         new = Guard.fit(**mixed, **options) if method == "fit" else guard.calibrate(**mixed)
     assert "200 labelled rows are among the examples" in " ".join(str(new).split())
+
+
+def topics_log(n_rows, seed):
+    """Most of its rows recur, so a sketch of single rows says little."""
+    rng = np.random.default_rng(seed)
+    certainty, topic = rng.integers(5, size=n_rows) * 1.0, rng.integers(150, size=n_rows)
+    losses = rng.logistic(size=n_rows) < np.sin(topic) - certainty / 2 - 1
+    return {"certainty": certainty, "features": np.char.add("t", topic.astype(str))}, losses
+
+
+@pytest.mark.parametrize("n_rows", [1500, 9000])
+def test_the_fitted_log_is_recognized_in_another_order(n_rows):
+    (inputs, losses), (new, new_losses) = topics_log(n_rows, 0), topics_log(n_rows, 1)
+    guard = Guard.fit(**inputs, losses=losses, coverage=0.7)
+    order = np.random.default_rng(0).permutation(n_rows)
+    for rows in [order] + [order[100:]] * (n_rows == 1500):
+        with pytest.raises(ValueError, match="rows that the guard was fitted on"):
+            guard.calibrate(**rows_of(inputs, rows), losses=losses[rows], risk=0.12)
+    assert guard.calibrate(**new, losses=new_losses, risk=0.12).decide(**new).accepted.any()
+
+
+def test_groups_that_taught_are_no_evidence_when_they_come_back():
+    (inputs, losses), ids = feature_log(2000), np.arange(6000) // 3
+    guard = Guard.fit(**inputs, losses=losses, groups=np.arange(2000), risk=0.05)
+    n_taught = guard.to_dict()["n_taught"]
+    for groups in (ids, ids * 1.0, ids.astype(str)):
+        counted = guard.calibrate(**LATER, losses=LOSSES, groups=groups).rule.certificate.n_rows
+        assert 0.8 * (2000 - n_taught) < counted <= 2000 - n_taught
+    fresh = guard.calibrate(**LATER, losses=LOSSES, groups=ids + 2000)
+    assert fresh.rule.certificate.n_rows == 2000
+    taught_by_all = Guard.fit(**inputs, losses=losses, groups=np.arange(2000), coverage=0.5)
+    with pytest.raises(ValueError, match="groups are ones that taught"):
+        taught_by_all.calibrate(**LATER, losses=LOSSES, groups=ids, risk=0.05)
+
+
+def test_a_certainty_that_is_reversed_later_is_refused():
+    certainty = np.random.default_rng(0).random(1000)
+    losses = np.random.default_rng(1).random(1000) > certainty**0.3
+    guard = Guard.fit(certainty=certainty, losses=losses, risk=0.2)
+    with pytest.raises(ValueError, match="reversed"):
+        guard.calibrate(certainty=1 - certainty, losses=losses)
+
+
+@pytest.mark.parametrize("blank", ["", "nan", "null"])
+def test_a_blank_prediction_is_no_answer_and_makes_no_class_of_blank_labels(blank):
+    labels, certainty = np.tile(np.array(["a", "b"], object), 200), np.linspace(0, 1, 400)
+    guard = Guard.fit(labels=labels, predictions=labels, certainty=certainty, risk=0.05)
+    assert guard.decide(predictions=["a", blank], certainty=[1, 1]).accepted.tolist() == [1, 0]
+    later = {"predictions": np.append(blank, labels[1:]), "certainty": certainty}
+    partial = np.where(np.arange(400) % 2, labels, blank)
+    assert guard.audit(**later, labels=partial).risk == 0
+    assert guard.calibrate(**later, labels=partial).rule.certificate.n_rows == 200
+    # Where fitting has certified it, it is an answer like any other.
+    guard = Guard.fit(losses=np.zeros(400), **later, risk=0.05)
+    assert guard.decide(predictions=[blank], certainty=[1])
