@@ -26,6 +26,8 @@ RISKS |= {"banking77": 0.02, "cifar10": 0.02, "imdb": 0.02}
 _MODEL_ROWS = 2000
 _MAX_ROWS = 20_000
 _DRAWS = 5
+# The labels, and the draws of them. On a strong model's log the gain is small beside its noise.
+_TABLE_DRAWS, _LOG_DRAWS = {1000: 10, 4000: 5}, {500: 30, 2000: 30, 6000: 10}
 
 
 class Replay:
@@ -86,9 +88,10 @@ def coverage_table(run: Run) -> Iterator[Row]:
     """Coverage in percent."""
     for name in ["covtype"] if run.quick else RISKS:
         problem = model_and_rows(name, run)
-        for n in [1000] if run.quick else [1000, 4000]:
+        draws = _LOG_DRAWS if name in LOGS else _TABLE_DRAWS
+        for n, n_draws in ({1000: 1} if run.quick else draws).items():
             with _quietly():
-                found = certified_coverage(*problem, RISKS[name], n, 1 if run.quick else _DRAWS)
+                found = certified_coverage(*problem, RISKS[name], n, n_draws)
             baseline, auto = 100 * found.T
             case = {"data": name, "risk": RISKS[name], "labels": n, "baseline": baseline.mean()}
             yield case | _mean("gain", auto - baseline)

@@ -14,7 +14,7 @@ from solver import solve
 from solver.guard import Guard
 
 #: The labels, in units of 1 / risk, and the draws for each. Coverage at few labels is very noisy.
-_FEATURE_DRAWS = {6: 60, 12: 60, 30: 30, 60: 20}
+_FEATURE_DRAWS = {6: 60, 12: 60, 30: 60, 60: 20}
 #: The same for plain numbers of labels.
 _EMBEDDING_DRAWS = {500: 20, 2000: 10, 6000: 4}
 _HEADLINE_DRAWS = {500: 150, 2000: 40, 6000: 12}

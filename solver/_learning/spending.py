@@ -27,6 +27,8 @@ _MOST_READ = 0.6
 # Only rows whose odds of a loss are this many times the target's are read: a certified rule would
 # stop before them anyway. A lower figure trains on more rows, and caps the coverage.
 _HOPELESS_ODDS = 8.0
+# Once so many errors have shown no signal, more rows would seldom repay that cap, so it is higher.
+_ERRORS_IN_VAIN, _ODDS_IN_VAIN = 40, 20.0
 # A random share forecasts where that rule would stop. It may lower the floor once the target allows
 # the first of these numbers of errors in it, and raise it from the second on.
 _ERRORS_TO_LOWER, _ERRORS_TO_RAISE = 0.5, 2
@@ -174,7 +176,9 @@ def _learn(
     is_unchecked = prior.knots is None
     while not has_ended:
         scores = _joined(rounds[-1:], prior)(log_odds, signals)[:, 0]
-        odds_ratio = 1.0 if is_unchecked else _HOPELESS_ODDS
+        has_signals = rounds[-1].weights.any() or rounds[-1].if_missing.any() or rounds[-1].effects
+        is_vain = not has_signals and losses[read].sum() >= _ERRORS_IN_VAIN
+        odds_ratio = 1.0 if is_unchecked else _ODDS_IN_VAIN if is_vain else _HOPELESS_ODDS
         floor = _floor(target, odds_ratio, scores[:n_first], losses[:n_first])
         waiting = np.sort(scores[~read & is_acceptable])
         caps.append(max(floor, waiting[-step] - _CAP_MARGIN) if len(waiting) >= step else floor)

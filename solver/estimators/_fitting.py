@@ -50,7 +50,16 @@ from solver.estimators._encoding import (
 )
 from solver.estimators._forest import LossEstimates
 from solver.estimators._outputs import pipeline_steps
-from solver.estimators._rows import Options, Outputs, Rows, Split, folds, map_blocks, take_rows
+from solver.estimators._rows import (
+    Options,
+    Outputs,
+    Rows,
+    Split,
+    folds,
+    map_blocks,
+    take_rows,
+    width,
+)
 from solver.estimators._seen import Hashes, refuse_training_rows, request_keys, row_hashes
 from solver.estimators._tasks import PROBABILITIES_FOR_LABELS, Classification, Task
 from solver.selective import Rule, aurc
@@ -184,9 +193,9 @@ class Fitter:
         """Grow trees on a random share, and have their estimates weighed as a guard's signals."""
         rng, baseline = self.options.rng, rows.outputs.baseline
         drawn = draw_rows([row_hashes(rows.X)], rows.losses, rows.groups, rng)
-        n_first = count_first_rows(len(drawn), target, has_log_odds=True, large=True)
+        n_first = count_first_rows(len(drawn), target, has_log_odds=True)
         share = self.calibration_share
-        is_tabular = is_narrow_table(rows.X) and is_from_library(pipeline_steps(model)[-1])
+        is_tabular = is_narrow_table(rows.X) and not _replays_a_log(model, rows.X)
         if is_tabular and len(drawn) * target.unit_risk >= _MIN_ERRORS_ALLOWED:
             share = share or _SHARE_BESIDE_TREES
         if share is not None:
@@ -201,7 +210,8 @@ class Fitter:
         order = np.append(drawn, others[~trains])
         rest = rows.take(order[n_first:])
         if shortage := shortage_of_errors(first, "auto", _MIN_ERRORS_SEEN):
-            warn_of_fallback(shortage)
+            if share is not None:  # A guard's small share is often short, however many rows come.
+                warn_of_fallback(shortage)
             return (score := baseline_score(rest)), set_rule(target, score, rest, rng)
 
         task, classes = self.task.known_from(model, first.y)
@@ -303,6 +313,12 @@ class Fitter:
         return learn_encoder(
             rows.X, columns_for_score(model, self.task, rows.X, self.extra_columns)
         )
+
+
+def _replays_a_log(model: Any, X: Any) -> bool:
+    """A model of the user's own that takes a column for each class is given its own outputs."""
+    is_own = not is_from_library(pipeline_steps(model)[-1])
+    return is_own and width(X) == len(getattr(model, "classes_", ()))
 
 
 def _count_training(n_units: int, share_of_rule: float) -> int:

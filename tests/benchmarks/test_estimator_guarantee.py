@@ -5,7 +5,7 @@ import pytest
 from benchmarks.estimator_guarantee import World, simulate
 from solver.estimators import SelectiveClassifier
 
-WORLD = World("rising risk", "confident", 3, "baseline", n_rows=300)
+WORLD = World("rising risk", "confident", 3, "baseline", n_rows=1500)
 
 
 @pytest.mark.filterwarnings("ignore::solver.selective.UnmetTargetWarning")
