@@ -1,8 +1,8 @@
 """All of the objective but the risk: C, the penalties, the l1 term and the bounds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +23,6 @@ class Regularizer:
 
     value_error = 0.0
     """How far `value` may lie below the truth, at points that are only nearly feasible."""
-
-    def with_C(self, C: float) -> Self:
-        return replace(self, C=C)
 
     @cached_property
     def curvature(self) -> Floats | float:
