@@ -203,7 +203,7 @@ def test_weights_are_shown_by_name_and_by_label():
 def test_saving_keeps_the_options(tmp_path):
     solution = solve(FEATURES, LOSSES, 0.01, **EVERYTHING)
     solution.save(tmp_path / "score.json")
-    assert json.loads((tmp_path / "score.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "score.json").read_text())["version"] == 3
     loaded = Solution.load(tmp_path / "score.json")
     assert_array_equal(loaded.theta, solution.theta)
     assert vars(loaded) | {"theta": None} == vars(solution) | {"theta": None}

@@ -98,7 +98,7 @@ def test_the_largest_c_does_not_overflow_the_bound():
 def test_a_column_that_exhausts_float64_stalls_and_is_named():
     features, losses = problems.ordinary(500)
     frame = pd.DataFrame(features * [1, 1, 3e14, 1], columns=["a", "b", "time", "d"])
-    with pytest.warns(ConvergenceWarning, match=r"stalled.*column 2 \('time'\).*Standardize"):
+    with pytest.warns(ConvergenceWarning, match=r"stalled.*column 2 \('time'\).*standardize=True"):
         solution = solve(frame, losses, 1e-8, tol=1e-8)
     assert solution.status == "stalled"
     # Stretching a column only makes its weight cheaper.

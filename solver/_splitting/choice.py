@@ -8,8 +8,9 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator
+from copy import copy
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -24,18 +25,18 @@ from solver._risk.oracle import RankingOracle, SeleOracle
 if TYPE_CHECKING:
     from solver._splitting.method import Splitting
 
-# With fewer weights for each row than the second number, splitting never starts. Below the first,
-# or with few weights, it won none of the problems measured, and only follows a stalled bundle. It
-# needs several times the memory, so it does that on at most this many rows.
-_LEAST_FREEDOM, _STARTING_FREEDOM, _MOST_ROWS = 0.05, 0.15, 1_000_000
+# With fewer useful weights for each row than the second number, splitting never starts. Below the
+# first, or with few weights, it won none of the problems measured, and only follows a stalled
+# bundle. It needs several times the memory, so it does that on at most this many rows.
+_LEAST_FREEDOM, _STARTING_FREEDOM, _MOST_ROWS = 0.05, 0.22, 1_000_000
 # A short run of a method: its set-up, and this many oracle calls or iterations.
 _SHORT_RUN = 30
 # Up to this hardness, splitting needs no more iterations than that.
 _EASY = 200
 # A method is first tried once the other has spent this share of such a run, and at its recent rate
-# needs this multiple of one.
+# needs this multiple of one. The multiple shrinks as it spends more, since its rate keeps falling.
 _SPENT_SHARE, _NEEDED_MULTIPLE = 0.5, 1.5
-# Rates fall as the gap closes, so one from an earlier turn must be this many times better.
+# Rates fall as the gap closes, so a forecast from an earlier turn must be this many times better.
 _HYSTERESIS = 1.3
 # A turn lasts at least this many oracle calls, since fewer say little about the rate. It also
 # lasts this share of all work so far, which bounds the cost of trying the slower method again.
@@ -44,8 +45,9 @@ _FEWEST_CALLS, _TURN_SHARE = 10, 0.125
 _FEW = 32
 # An entry of a typical row counts as at most this many times the entry at this quantile.
 _HUGE_ENTRY, _LARGE_QUANTILE = 3.0, 0.9
-# The bundle's calls for each unit of hardness, if the weights can set every score.
-_CALLS_PER_HARDNESS = 10
+# The bundle's calls for each unit of hardness, if the weights can set every score. Below the second
+# number, ever fewer rows reach a kink.
+_CALLS_PER_HARDNESS, _FIRST_KINKS = 10, 12
 # That count is rough, so it delays the bundle's first turn by at most this many calls.
 _MOST_KINKS = 120
 # With l1 or bounds, splitting's working set is taken to have at most this many columns.
@@ -66,7 +68,7 @@ def choose_method(oracle: RankingOracle, regularizer: Regularizer, settings: Set
 
 
 class Auto:
-    """A `Method`. Both methods offer their steps to one certificate, so they share all progress."""
+    """A `Method`. Both methods offer their steps to one certificate, but are judged apart."""
 
     def __init__(self, oracle: SeleOracle, regularizer: Regularizer, tol: float) -> None:
         self._n_rows, self._dimension = len(oracle.rows), regularizer.dimension
@@ -81,83 +83,106 @@ class Auto:
         return self._order(certificate.regularizer.C)[0].method.step_at(theta, certificate)
 
     def steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]:
-        """Each turn goes to the method with the better rate, and the other is tried again when the
-        work has doubled. No turn ends if the other method could not finish much sooner."""
+        """Each turn goes to the method that would finish first, and the other is tried again when
+        the work has doubled. No turn ends if the other method could not finish much sooner."""
         running, waiting = self._order(certificate.regularizer.C)
-        for runner in running, waiting:
-            runner.begin(certificate.regularizer.C)
-        if self._is_tall and self._n_rows > _MOST_ROWS:
-            waiting.stalled_at = -math.inf
+        if self._is_tall:
+            yield from _until_idle(running.method.steps(certificate, termination), termination)
+            if self._n_rows > _MOST_ROWS:
+                return
+        running.begin(copy(certificate))
+        waiting.begin(Certificate(certificate.oracle, certificate.regularizer, certificate.best))
+        if self._is_tall:
+            running.stall(certificate)
+            running, waiting = waiting, running
         spent = 0.0
         while not _gap(certificate) >= running.stalled_at:
-            works, gaps, termination.idle_steps = [spent], [_gap(certificate)], 0
-            steps = running.steps(certificate, termination)
-            # The loop would end the run after one more idle step.
-            while termination.idle_steps < STALL_STEPS - 1 and (step := next(steps, None)):
+            steps, works, gaps = running.steps(certificate, termination), [spent], [math.inf]
+            for step in _until_idle(steps, termination):
                 yield step
-                if self._is_tall:
-                    continue
                 work, set_up = running.work_of(step)
                 spent += work + set_up
                 works.append(works[-1] + work)
-                gaps.append(gap := _gap(certificate))
+                gaps.append(gap := _gap(running.own))
                 # Set-up says nothing of the steps to come, and the first step is mostly that.
                 if works[-1] - works[1] < max(running.shortest_turn, _TURN_SHARE * works[0]):
                     continue
                 half = bisect_right(works, (works[1] + works[-1]) / 2) - 1
-                running.rate = _fall(gaps[half], gap) / (works[-1] - works[half])
+                rate = _fall(gaps[half], gap) / (works[-1] - works[half])
                 needed = _fall(gap, termination.wanted_gap(certificate.objective))
-                is_stalled = gap >= waiting.stalled_at
-                if not is_stalled and waiting.takes_over(running.rate, needed, spent):
+                running.work_left = needed / rate if rate else math.inf
+                is_stalled = _gap(certificate) >= waiting.stalled_at
+                if not is_stalled and waiting.takes_over(running.work_left, spent):
                     break
             else:
-                running.rate, running.stalled_at = 0.0, _REVIVAL * _gap(certificate)
+                running.stall(certificate)
             running.due = 2 * spent
             running, waiting = waiting, running
 
     def _order(self, C: float) -> tuple["_Runner", "_Runner"]:
         """Who starts, and who waits."""
         bundle, splitting = self._bundle, self.splitting
-        if self._is_tall or self._dimension < _STARTING_FREEDOM * self._n_rows:
+        if self._is_tall or self._dimension < (least := _STARTING_FREEDOM * self._n_rows):
             return bundle, splitting
         affordable = max(1, (splitting.short_run(C) - bundle.set_up) / bundle.call - _FEWEST_CALLS)
         # The first hardness is cheaper to find, and the larger.
         is_hard = all(splitting.calls_for_kinks(C, few) > affordable for few in (0, _FEW))
+        is_hard = is_hard and splitting.useful_share(C) * self._dimension >= least
         return (splitting, bundle) if is_hard else (bundle, splitting)
 
 
 class _Runner(ABC):
     """A method, what its steps cost, and its record at the present C."""
 
+    _steps: Iterator[Step] | None
+
     def __init__(self, oracle: SeleOracle, regularizer: Regularizer) -> None:
         self._oracle, self._features, self._regularizer = oracle, oracle.features, regularizer
         self._is_nonsmooth = isinstance(regularizer, NonsmoothRegularizer)
         self._counted = 0.0
 
-    def begin(self, C: float) -> None:
-        self._C = C
-        self.rate = 0.0
-        """How fast the gap's logarithm fell with the work, in the later half of its last turn."""
+    def begin(self, own: Certificate) -> None:
+        self._C, self._steps = own.regularizer.C, None
+        self.own = own
+        """Takes in its own steps alone, so that its progress shows while it is behind."""
+        self.work_left = math.inf
+        """At the rate at which the gap's logarithm fell in the later half of its last turn."""
         self.due: float | None = None
         """The work of both methods at which it is tried again."""
         self.stalled_at = math.nan
         """Once it has stalled, the other method must bring the gap below this."""
-        self._steps: Iterator[Step] | None = None
 
-    def takes_over(self, rate: float, needed: float, spent: float) -> bool:
-        """From a method that must lower the gap's logarithm by `needed`, and does so at `rate`."""
-        if self.rate > _HYSTERESIS * rate:
-            return needed > rate * self.shortest_turn
+    def stall(self, certificate: Certificate) -> None:
+        self._steps, self.work_left, self.stalled_at = None, math.inf, _REVIVAL * _gap(certificate)
+
+    def takes_over(self, others_left: float, spent: float) -> bool:
+        if _HYSTERESIS * self.work_left < others_left:
+            return others_left > self.shortest_turn
         work = self.short_run(self._C)
-        due = _SPENT_SHARE * work if self.due is None else self.due
-        return spent >= due and needed > rate * _NEEDED_MULTIPLE * work
+        if self.due is not None:
+            return spent >= self.due and others_left > _NEEDED_MULTIPLE * work
+        multiple = _NEEDED_MULTIPLE * min(1, work / spent)
+        return spent >= _SPENT_SHARE * work and others_left > multiple * work
+
+    def steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]:
+        """Go on from its last turn, or after a stall from the other method's progress."""
+        if self._steps is None:
+            if not math.isnan(self.stalled_at):
+                self.own = copy(certificate)
+            self._steps = self._new_steps(certificate, termination)
+        for step in self._steps:
+            gap = _gap(self.own)
+            self.own.offer(step.point, step.plane)
+            if _gap(self.own) < gap - self.own.noise:  # It may be behind, but it is not idle.
+                termination.idle_steps = 0
+            yield step
 
     @cached_property
     @abstractmethod
     def method(self) -> Method: ...
 
     @abstractmethod
-    def steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]: ...
+    def _new_steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]: ...
 
     @abstractmethod
     def work_of(self, step: Step) -> tuple[float, float]:
@@ -186,9 +211,10 @@ class _Bundle(_Runner):
     def method(self) -> Method:
         return Bundle(self._oracle, self._regularizer)
 
-    def steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]:
-        """Each turn starts from the best point."""
-        return self.method.steps(certificate, termination)
+    def _new_steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]:
+        """It runs as it would alone. From splitting's points, which lie on kinks, quasi-Newton
+        steps find no way."""
+        return self.method.steps(self.own, termination)
 
     def work_of(self, step: Step) -> tuple[float, float]:
         before, self._counted = self._counted, self._oracle.curvature.n_measured
@@ -218,7 +244,7 @@ class _Bundle(_Runner):
     def _call(self, n_planes: int) -> float:
         """The two products, the sweep, Python's overhead, and the algebra of the planes."""
         oracle = 2 * self._features.n_entries + 40 * self._features.n_rows + 500_000
-        planes = self._regularizer.dimension * (50 + 3 * n_planes) + 10 * n_planes**2
+        planes = self._regularizer.dimension * (50 + 3 * n_planes) + 50 * n_planes**2
         return oracle + (3 * planes + 1_000_000 if self._is_nonsmooth else planes)
 
 
@@ -234,12 +260,11 @@ class _Splitting(_Runner):
         from solver._splitting.nonsmooth import NonsmoothSplitting
 
         kind = NonsmoothSplitting if self._is_nonsmooth else Splitting
-        return kind(self._oracle, self.hardness(0), self._tol)
+        return kind(self._oracle, self.hardness(0).total, self._tol)
 
-    def steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]:
-        """Each turn goes on from the last."""
-        self._steps = self._steps or self.method.steps(certificate, termination)
-        return self._steps
+    def _new_steps(self, certificate: Certificate, termination: Termination) -> Iterator[Step]:
+        """It starts from the best point."""
+        return self.method.steps(certificate, termination)
 
     def work_of(self, step: Step) -> tuple[float, float]:
         before, self._counted = self._counted, self.method.work
@@ -266,13 +291,19 @@ class _Splitting(_Runner):
 
     def short_run(self, C: float) -> float:
         """Its iterations grow like the fourth root of the hardness."""
-        stretch = math.pow(max(1.0, self.hardness(0) / C / _EASY), 0.25)
+        stretch = math.pow(max(1.0, self.hardness(0).total / C / _EASY), 0.25)
         return self.set_up + stretch * self.shortest_turn
 
     def calls_for_kinks(self, C: float, few: int) -> float:
         """The bundle needs about a call for each row that ends on a kink. Those are many if C is
         small, and if the weights can set a large share of the scores at will."""
-        return _CALLS_PER_HARDNESS * self._freedom**4 * self.hardness(few) / C
+        hardness = self.hardness(few).total / C
+        return _CALLS_PER_HARDNESS * self._freedom**4 * hardness * min(1, hardness / _FIRST_KINKS)
+
+    def useful_share(self, C: float) -> float:
+        """The share of the columns that are not too small, beside C and the others, to matter."""
+        hardness = self.hardness(_FEW)
+        return float(np.mean(hardness.by_column >= min(_EASY / 2 * C, hardness.total / 10)))
 
     @cached_property
     def _freedom(self) -> float:
@@ -296,15 +327,20 @@ class _Splitting(_Runner):
         return min(width, _WORKING_COLUMNS) if self._is_nonsmooth else width
 
 
-@np.errstate(all="ignore")
-def _hardness(oracle: SeleOracle, regularizer: Regularizer, few: int) -> float:
-    """How far a typical row's loss would move its own score at C = 1, if no kink stopped it.
+class _Hardness(NamedTuple):
+    """How far a typical row's loss would move its own score at C = 1, if no kink stopped it."""
 
-    The `few` heaviest rows count like the next, and so many large directions not at all.
-    """
+    total: float
+    by_column: Floats | float = math.inf
+    """What it would be if all columns were as large as each. Only dense features have it."""
+
+
+@np.errstate(all="ignore")
+def _hardness(oracle: SeleOracle, regularizer: Regularizer, few: int) -> _Hardness:
+    """The `few` heaviest rows count like the next, and so many large directions not at all."""
     rows, features, layout = oracle.rows, oracle.features, oracle.features.layout
     if not rows.mean_loss:
-        return 0.0
+        return _Hardness(0.0)
     shares = rows.weighted_losses * (rows.scale * rows.part_weight / rows.mean_loss)
     if heaviest := min(few, rows.n_lossy // 4):
         shares = np.minimum(shares, np.partition(shares, -heaviest)[-heaviest])
@@ -317,6 +353,7 @@ def _hardness(oracle: SeleOracle, regularizer: Regularizer, few: int) -> float:
     entries = (sample.data if features.is_sparse else sample) - features.typical_values[columns]
     if isinstance(penalty := regularizer.penalty, np.ndarray):
         entries /= np.sqrt(penalty[columns])
+    by_column = math.inf if features.is_sparse else np.mean(entries**2, axis=0) * layout.width
     if 0 < n_directions < size and not features.is_sparse:
         # The pivots are each row's distance from the span of the rows before it.
         factor = np.zeros((size, size))
@@ -330,8 +367,15 @@ def _hardness(oracle: SeleOracle, regularizer: Regularizer, few: int) -> float:
             rank = int(_LARGE_QUANTILE * len(entries))
             entries = np.minimum(entries, _HUGE_ENTRY * np.partition(entries, rank)[rank])
         squared_norm = dot(entries, entries) / size
-    squared_norm = (squared_norm + layout.has_labels) * (1 + layout.is_shared)
-    return rows.mean_loss * dot(shares, shares) * squared_norm
+    unit = rows.mean_loss * dot(shares, shares) * (1 + layout.is_shared)
+    return _Hardness(unit * (squared_norm + layout.has_labels), unit * by_column)
+
+
+def _until_idle(steps: Iterator[Step], termination: Termination) -> Iterator[Step]:
+    """The loop would end the run after one more idle step."""
+    termination.idle_steps = 0
+    while termination.idle_steps < STALL_STEPS - 1 and (step := next(steps, None)):
+        yield step
 
 
 def _gap(certificate: Certificate) -> float:

@@ -63,6 +63,12 @@ def test_a_slow_bundle_hands_over():
     assert solution.n_iter < 60
 
 
+def test_columns_too_small_to_matter_do_not_count_as_freedom():
+    features, losses = problems.ordinary(1000, 300)
+    assert methods_used(solve(features, losses, 1e-6))[0] == "splitting"
+    assert methods_used(solve(features * np.logspace(-6, 1, 300), losses, 1e-6)) == ["bundle"]
+
+
 def test_the_bundle_finishes_what_uneven_columns_slow_down():
     features, losses = problems.ordinary(120, 40)
     solution = solve(features * np.logspace(-2, 4, 40), losses, 1e-2, tol=1e-8)
@@ -84,10 +90,10 @@ def test_it_stalls_only_after_both_methods_have(shape):
 
 
 def test_the_same_input_gives_the_same_bits_however_long_its_steps_take():
-    features, losses = problems.ordinary(120, 40)
-    problem = {"features": features * np.logspace(-2, 4, 40), "losses": losses, "C": 1e-2}
-    quick = solve(**problem, tol=1e-8)
-    slow = solve(**problem, tol=1e-8, callback=lambda step: step.n_planes and time.sleep(1e-3))
+    features, losses = problems.ordinary(576, 512)
+    features[::6] = 0
+    quick = solve(features, losses, 1e-3)
+    slow = solve(features, losses, 1e-3, callback=lambda step: step.n_planes and time.sleep(0.01))
     assert len(methods_used(quick)) > 1
     np.testing.assert_array_equal(quick.theta, slow.theta)
     assert quick.lower_bound == slow.lower_bound
