@@ -59,6 +59,7 @@ def textbook(run: Run) -> Iterator[Row]:
 def methods(run: Run) -> Iterator[Row]:
     """A method that takes 1.5 times as long as "auto" is not the faster one, and is stopped."""
     listed = [*product(TALL, (1e-3, 1e-5)), *WIDE, *product(AWKWARD, (1e-1, 1e-3))]
+    listed += [("sparse-100000", 1e-4), *product(AWKWARD[:-2], [1e-5])]
     for row, problem, C in cases(run, listed):
         first = {"auto": once(partial(problem.solve, C))}
         limit = max(1.5 * first["auto"].seconds, 0.05)

@@ -16,7 +16,7 @@ import numpy as np
 import solver
 from benchmarks import Row, Run
 from benchmarks.releases import RELEASES, TODAY, hold, source_of, start, time_solve, trace_solve
-from benchmarks.speed.problems import LINEAR, build, gaussian
+from benchmarks.speed.problems import LINEAR, Floats, build, gaussian
 
 _LATEST = max(RELEASES)
 # Shares of the l1 that switches every weight off, which leave about these shares of the weights.
@@ -42,8 +42,8 @@ def releases(run: Run) -> Iterator[Row]:
     with ExitStack() as stack:
         workers = {name: stack.enter_context(start(name)) for name in (TODAY, *RELEASES)}
         for row, arguments in _cases(run):
-            # Only the latest release has l1, and it is slow enough to be timed once.
-            versions, n_turns = ([TODAY, _LATEST], 1) if "l1" in arguments else (list(workers), 3)
+            versions = [TODAY, _LATEST] if "l1" in arguments else list(workers)
+            n_turns = 1 if run.quick else 11 if row["kind"] in ("small", "tall", "tol=1e-8") else 3
             figures = _in_turns({name: workers[name] for name in versions}, arguments, n_turns)
             if row["kind"] == "million":
                 for name in (TODAY, _LATEST):
@@ -79,13 +79,14 @@ def _in_turns(workers: dict[str, Executor], arguments: dict[str, Any], n_turns: 
     for worker in workers.values():
         worker.submit(hold, arguments).result()
     turns = [[its.submit(time_solve).result() for its in workers.values()] for _ in range(n_turns)]
-    times, non_zero = np.median(turns, axis=0).T
-    return _beside(dict(zip(workers, times, strict=True))) | {"non_zero": non_zero[0]}
+    times, non_zero = np.transpose(turns)
+    return _beside(dict(zip(workers, times, strict=True))) | {"non_zero": non_zero[0, 0]}
 
 
-def _beside(seconds: dict[str, float]) -> Row:
-    others = [name for name in seconds if name != TODAY]
-    return seconds | {f"over_{name}": seconds[TODAY] / seconds[name] for name in others}
+def _beside(turns: dict[str, Floats]) -> Row:
+    """A ratio is the median over the turns, in which the machine's drift cancels."""
+    ratios = {f"over_{name}": turns[TODAY] / its for name, its in turns.items() if name != TODAY}
+    return {name: np.median(values) for name, values in (turns | ratios).items()}
 
 
 def startup(run: Run) -> Iterator[Row]:
@@ -97,12 +98,12 @@ def startup(run: Run) -> Iterator[Row]:
                 [_seconds(steps, name, Path(folder, name, str(cache))) for name in (TODAY, _LATEST)]
                 for cache in caches[: 1 if run.quick else None]
             ]
-            for step, (today, latest) in zip(steps, np.median(rounds, axis=0).T, strict=True):
+            for step, (today, latest) in zip(steps, np.transpose(rounds), strict=True):
                 yield {"step": step} | _beside({TODAY: today, _LATEST: latest})
 
         for code in _IMPORTS[:2] if run.quick else _IMPORTS:
-            yield from timed({code: code}, [0] * 5)
-        for state, caches in (("cold", [1, 2]), ("warm", [1] * 3)):
+            yield from timed({code: code}, [0] * 15)
+        for state, caches in (("cold", [1, 2, 3, 4, 5]), ("warm", [1] * 7)):
             for row in timed(_FIRST_SOLVES, caches):
                 yield row | {"step": f"{row['step']}, {state} cache"}
 

@@ -437,7 +437,8 @@ def make_plan(features: Features) -> _Plan:
     factors = width * rank**2 * (_SKETCH_FACTORS if is_sketch else 1) * _FACTOR_NS
 
     dimension = features.layout.dimension
-    ample = dimension * float(np.clip(n_rows * _AMPLE_SHARE / dimension, *_AMPLE_ROWS_PER_WEIGHT))
+    least, most = (dimension * rows for rows in _AMPLE_ROWS_PER_WEIGHT)
+    ample = min(max(n_rows * _AMPLE_SHARE, least), most)
     fewest = _FEWEST_ROWS_PER_RANK * rank * n_labels
     size = int(max(fewest, min(ample, _CALLS_PER_SAMPLE * call / row), 1))
     cost = (min(size, n_rows) * row + n_labels * (_LABEL_NS + factors)) / call

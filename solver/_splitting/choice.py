@@ -7,7 +7,7 @@ clock is read, so a solve takes the same steps every time.
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -251,8 +251,11 @@ class _Bundle(_Runner):
 class _Splitting(_Runner):
     def __init__(self, oracle: SeleOracle, regularizer: Regularizer, tol: float) -> None:
         super().__init__(oracle, regularizer)
-        self._renewed = 0.0
-        self.hardness, self._tol = cache(partial(_hardness, oracle, regularizer)), tol
+        self._renewed, self._tol = 0.0, tol
+
+    @cached_property
+    def hardness(self) -> Callable[[int], "_Hardness"]:
+        return cache(partial(_hardness, self._oracle, self._regularizer))
 
     @cached_property
     def method(self) -> "Splitting":
