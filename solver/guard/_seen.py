@@ -44,7 +44,7 @@ class FittedLog:
         # For a longer old log, Jensen's inequality bounds that chance from below.
         single_share = np.count_nonzero(np.unique(keys, return_counts=True)[1] == 1) / len(log)
         expected = (1 - FALSE_HITS) * len(log) * single_share ** max(1, n_old / len(log))
-        n_unseen = np.count_nonzero(~self.sketch.contains(table))
+        n_unseen = int(np.count_nonzero(~self.sketch.contains(table)))
         if expected > max(_LEAST_UNSEEN, 4 * n_unseen):
             return float(1 - n_unseen / expected)
         return self.sketch.share_of(table)
