@@ -7,7 +7,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsClassifier
 
-from solver.estimators import FallbackWarning, SelectiveClassifier, SelectiveRegressor
+from solver.estimators import SelectiveClassifier, SelectiveRegressor
 from solver.selective import Rule, UnmetTargetWarning, rule_for_cost, rule_for_risk
 from tests.estimators.problems import Echo, Spy, echo_rows, frozen_logistic, noisy_region
 
@@ -74,8 +74,8 @@ def test_55_percent_of_100_rows():
 
 def test_no_errors_at_all_are_all_accepted():
     X, y = echo_rows(np.linspace(0, 0.4, 5000), np.zeros(5000))
-    with pytest.warns(FallbackWarning):
-        model = echo(risk=0.02, confidence=0.95).set_params(score_model="auto").fit(X, y)
+    model = echo(risk=0.02, confidence=0.95).set_params(score_model="auto").fit(X, y)
+    assert model.score_model_ == "baseline"
     assert model.accept(X).all()
 
 

@@ -33,7 +33,8 @@ def ratio_to_baseline(estimator, learn, test, selective=SelectiveClassifier, **p
 def test_every_learned_score_finds_the_noisy_region(score_model):
     if score_model == "mlp":
         pytest.importorskip("torch")
-    learn, test = noisy_region(1500), noisy_region(4000, seed=1)
+    # On this many rows, the validation AURC has a standard error of about 7 %.
+    learn, test = noisy_region(6000), noisy_region(4000, seed=1)
     model, ratio = ratio_to_baseline(frozen_logistic(), learn, test, score_model=score_model)
     assert ratio < 0.5
     assert model.score_model_ == score_model
