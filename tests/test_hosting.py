@@ -217,6 +217,8 @@ def test_a_theta_past_the_limit_is_refused():
         ((0, None), (0, None)),
         ((0, 1), (0, 2)),
         ([-1, 1], [-1, 1]),
+        ((-2, 2), (-1, 3)),
+        ([-1, 1], [0, None]),
     ],
 )
 def test_bounds_that_may_be_a_pair_for_each_of_two_columns_are_refused(bounds):

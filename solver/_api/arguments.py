@@ -115,9 +115,13 @@ def _may_be_pairs(bounds: Any, lower: Floats, upper: Floats) -> bool:
     )
     if not (first_low <= first_high and second_low <= second_high):
         return False
-    # A tuple is the documented form, so it is doubted only where it would fix a weight.
+    # A tuple is the documented form, so it is doubted only where that makes the odder problem: one
+    # that fixes a weight, or keeps it from a zero that the pairs allow.
     is_fixed = (lower == upper) & (first_low < first_high)
-    return not is_tuple or is_fixed.all() or (is_fixed.any() and isinstance(bounds[0], tuple))
+    pairs_allow_zero = max(first_low, second_low) <= 0 <= min(first_high, second_high)
+    if not is_tuple or (pairs_allow_zero and not lower.max() <= 0 <= upper.min()):
+        return True
+    return bool(is_fixed.all() or (is_fixed.any() and isinstance(bounds[0], tuple)))
 
 
 def _per_column(values: Any, name: str, width: int, default: float, names: Names | None) -> Floats:

@@ -14,6 +14,8 @@ from solver._base.arrays import REAL_TYPES, Floats, as_array, is_missing
 
 # What files hold in place of a missing number, in lower case.
 _MISSING_TEXTS = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
+#: Numbers that stand for a missing value by convention: 999, -999, 9999 and so on.
+NINES = np.sort([sign * (10.0**digits - 1) for digits in range(3, 10) for sign in (-1, 1)])
 _TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 # What Python, NumPy, PyTorch, JSON and SQL write around and between the numbers of a vector.
 _VECTOR_SYNTAX = re.compile(r"(?:array|tensor|np\.\w+)\(|, \w+=[^\s,)]+|[\[\](){},;]")
@@ -52,6 +54,10 @@ def _parsed(text: str) -> Any:
 def stands_for_missing(cell: Any) -> bool:
     """Whether a cell is missing, or is a file's text for that, such as "?"."""
     return cell.strip().lower() in _MISSING_TEXTS if isinstance(cell, str) else is_missing(cell)
+
+
+def is_sentinel(cell: Any) -> bool:
+    return isinstance(cell, int | float) and (abs(cell) == math.inf or cell in NINES)
 
 
 def as_category(cell: Any) -> Any:

@@ -7,7 +7,7 @@ read as the user wrote them, shuffles are made repeatable, and whatever may stil
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
 from solver._base.tables import is_dask
@@ -25,6 +25,12 @@ _WAY_OUT = (
 
 def computed_together(**arguments: Any) -> dict[str, Any]:
     """Return the per-row arguments of a call, with Dask's as NumPy's or pandas'."""
+    for name, value in arguments.items():
+        if isinstance(value, Mapping) and any(map(is_dask, value.values())):  # A dict of columns.
+            columns = {f"{name}[{key!r}]": column for key, column in value.items()}
+            done = computed_together(**arguments | {name: None}, **columns)
+            table = dict(zip(value, map(done.pop, columns), strict=True))
+            return done | {name: table}
     lazy = {name: value for name, value in arguments.items() if is_dask(value)}
     if not lazy:
         return arguments

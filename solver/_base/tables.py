@@ -33,6 +33,7 @@ from solver._base.cells import (
     as_seconds,
     as_text,
     is_list,
+    is_sentinel,
     list_as_floats,
     parsed_vector,
     stands_for_missing,
@@ -133,8 +134,9 @@ class Column:
             return found.take(codes)
         is_blank = np.array(list(map(stands_for_missing, levels))) & (found < 0)
         known = [category for category in categories if category is not None]
-        if known and found.max() < 0 and not is_blank.all():
-            require_same_kind(list(itertools.compress(levels, ~is_blank)), known, name)
+        strange = [each for each in itertools.compress(levels, ~is_blank) if not is_sentinel(each)]
+        if known and strange and found.max() < 0:
+            require_same_kind(strange, known, name)
         if None in categories:  # Other marks, such as "NA", may have been rare categories.
             found[[level in (None, "") for level in levels] & is_blank] = categories.index(None)
         found[is_blank & (found < 0)] = MISSING

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.arrays import Floats
-from solver._base.cells import as_category, as_float, meaning_of, stands_for_missing
+from solver._base.cells import NINES, as_category, as_float, meaning_of, stands_for_missing
 from solver._base.errors import Names, RowTypeError
 from solver._base.files import encode_float
 from solver._base.labels import label_from_json, label_to_json
@@ -30,8 +30,6 @@ _MOST_TEXT_CODES = 32
 # A value is a sentinel if it lies this many times the range of all others beyond them. A smaller
 # figure finds more sentinels, and takes more of a heavy tail for them.
 _SENTINEL_GAP = 10.0
-# These are sentinels by convention, so they need only lie outside the limits of the other values.
-_NINES = np.sort([sign * (10.0**digits - 1) for digits in range(3, 10) for sign in (-1, 1)])
 # New values may pass the range of the old ones by this share of it, and are clipped there.
 _MARGIN = 0.25
 # The squares of larger values could overflow.
@@ -203,8 +201,9 @@ class Scaling:
 
 
 def _is_nines(numbers: Floats) -> NDArray[np.bool_]:
+    """These are sentinels by convention, so they need only lie outside the other values."""
     # For one row, this is many times quicker than np.isin.
-    return np.asarray(_NINES.take(_NINES.searchsorted(numbers), mode="clip") == numbers)
+    return np.asarray(NINES.take(NINES.searchsorted(numbers), mode="clip") == numbers)
 
 
 def _column_scaling(column: Floats) -> tuple[float, ...]:

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.arrays import Floats, as_array, as_column, as_objects, as_real, is_missing
+from solver._base.cells import stands_for_missing
 from solver._base.errors import Names, RowValueError, non_finite_error
 from solver._base.labels import (
     as_label_column,
     encode_labels,
-    is_no_label,
     label_from_json,
     label_to_json,
 )
@@ -122,8 +122,8 @@ class Schema:
     left_out: float | None = None
     #: Smaller probabilities tie. An overconfident model ranks its best rows by such tiny ones.
     least_probability: float = LEAST_PROBABILITY
-    #: Whether predictions such as "" were certified. If not, they stand for no answer.
-    has_blank_predictions: bool = True
+    #: The predictions such as "" that were certified, or None for all. Others stand for no answer.
+    blank_predictions: list[str] | None = None
 
     def has(self, name: str) -> bool:
         return any(each.name == name for each in self.inputs)
@@ -161,7 +161,7 @@ class Schema:
             "falling_share": self.falling_share,
             "left_out": self.left_out,
             "least_probability": self.least_probability,
-            "has_blank_predictions": self.has_blank_predictions,
+            "blank_predictions": self.blank_predictions,
         }
 
     @classmethod
@@ -184,7 +184,7 @@ class Schema:
             is_bad = None
             if name == "predictions" and not self.predicts_numbers:
                 _refuse_missing(array)
-                is_bad = None if self.has_blank_predictions else _blank(array)
+                is_bad = _blank(array, self.blank_predictions)
             elif name != "features" and (is_bad := _unanswered(array, name)) is not None:
                 if is_first:
                     raise _unanswered_error(array, name, int(is_bad.argmax()))
@@ -250,8 +250,10 @@ def read_first_log(given: dict[str, Any], classes: Any, has_labels: bool) -> tup
     kind, outputs = inputs[0].name, arrays[inputs[0].name]
     if kind not in ("logits", "probabilities"):
         is_real = "predictions" in arrays and arrays["predictions"].dtype.kind == "f"
-        has_blanks = "predictions" in arrays and _blank(arrays["predictions"]) is not None
-        schema = Schema(inputs, None, is_real and not has_labels, has_blank_predictions=has_blanks)
+        predicted = arrays.get("predictions", np.empty(0))
+        rows = _blank(predicted, [])
+        blanks = [] if rows is None else sorted(set(predicted[rows].tolist()))
+        schema = Schema(inputs, None, is_real and not has_labels, blank_predictions=blanks)
         return schema, schema._log(arrays, is_first=True)
     left_out = _left_out(outputs) if kind == "logits" else None
     schema = Schema(
@@ -335,9 +337,16 @@ def _read_later(value: Any, fitted: Input) -> Any:
                 "of columns. Pass rows of values, or fit on a table with names."
             )
         return table.select(fitted.columns, width)
-    array = _READERS[name](value, name)
-    if array.ndim == 2:
-        fitted.check(value, array.shape[1], name)
+    try:
+        array = _READERS[name](value, name)
+        if array.ndim == 2:
+            fitted.check(value, array.shape[1], name)
+    except (TypeError, ValueError):
+        # Tables and JSON hold a failed call as a null in place of the whole vector.
+        columns = read_table(value, name).columns if width > 1 else []
+        if len(columns) != 1 or not any(map(stands_for_missing, columns[0].levels)):
+            raise
+        return _READERS[name](columns[0].lists(width, name), name)
     return array
 
 
@@ -407,11 +416,14 @@ def _refuse_missing(predictions: NDArray[Any]) -> None:
         raise RowValueError.at("predictions has NaN or a missing label", [gaps.index(True)])
 
 
-def _blank(predictions: NDArray[Any]) -> NDArray[np.bool_] | None:
+def _blank(predictions: NDArray[Any], allowed: list[str] | None) -> NDArray[np.bool_] | None:
     """Return the rows with a file's text for a missing value, or None if there is no such row."""
-    if predictions.dtype.kind not in "OUT":
+    if allowed is None or predictions.dtype.kind not in "OUT":
         return None
-    are_blank = [isinstance(p, str) and is_no_label(p, False) for p in predictions.tolist()]
+    are_blank = [
+        isinstance(each, str) and stands_for_missing(each) and each not in allowed
+        for each in predictions.tolist()
+    ]
     return np.array(are_blank) if any(are_blank) else None
 
 

@@ -137,3 +137,14 @@ CALLS = {
 def test_rules_and_guards_read_reordered_columns_together(call):
     table = dd.from_pandas(LOG, 4).shuffle("key")
     assert CALLS[call](table) == pytest.approx(CALLS[call](LOG), rel=1e-12)
+
+
+def test_a_dict_of_columns_stays_with_the_other_arguments():
+    def fit(rows):
+        return Guard.fit(losses=rows.wrong, certainty=-rows.b, features={"a": rows.a}, coverage=0.5)
+
+    table = dd.from_pandas(LOG, 4).shuffle("key")
+    guard, logged = fit(table), {"certainty": -LOG.b, "features": {"a": LOG.a}}
+    assert (guard.decide(**logged).accepted == fit(LOG).decide(**logged).accepted).all()
+    with pytest.raises(ValueError, match=rf"^features\['a'\] comes from .*{ANOTHER_ORDER}"):
+        guard.decide(**logged | {"features": {"a": table.a}})

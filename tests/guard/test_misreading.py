@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
@@ -200,6 +201,33 @@ def test_a_row_without_an_answer_is_rejected_alone(bad, guard):
     assert decision.accepted.tolist() == [True, False, True]
     assert decision.uncertainty[1] == np.inf
     assert not guard.decide(logits=rows[1:2]).accepted[0]
+
+
+def as_text(rows):
+    return ["" if row is None else str(row) for row in rows]
+
+
+def as_table(rows):
+    return pl.DataFrame({"logits": rows})
+
+
+@pytest.mark.parametrize("hold", [list, pd.Series, pl.Series, pa.array, as_text, as_table])
+def test_a_null_in_place_of_a_vector_is_rejected_alone(hold, guard):
+    rows = [None, [9.0, 0.0, 0.0, 0.0], None, [0.0, 9.0, 0.0, 0.0]]
+    decision = guard.decide(logits=hold(rows))
+    assert decision.accepted.tolist() == [False, True, False, True]
+    assert_array_equal(decision.uncertainty[1::2], guard.decide(logits=rows[1::2]).uncertainty)
+    assert not guard.decide(logits=hold([None]))
+    with pytest.raises(ValueError, match=r"logits held lists of 4 numbers .* row 1"):
+        guard.decide(logits=hold([None, [9.0, 0.0]]))
+
+
+@pytest.mark.parametrize("sentinel", [-9999, 999.0, np.inf])
+def test_a_sentinel_among_categories_is_rejected_in_any_batch(sentinel):
+    guard = fit(logits=Z, labels=Y, features={"judge": np.where(WRONG, "bad", "good")}, risk=0.05)
+    rows, logits = [{"judge": "good"}, {"judge": sentinel}], [[9.0, 0, 0, 0]] * 2
+    assert guard.decide(logits=logits, features=rows).accepted.tolist() == [True, False]
+    assert not guard.decide(logits=logits[1:], features=rows[1:])
 
 
 def test_masked_rows_and_missing_predictions_are_refused(guard):

@@ -254,3 +254,4 @@ def test_a_blank_prediction_is_no_answer_and_makes_no_class_of_blank_labels(blan
     # Where fitting has certified it, it is an answer like any other.
     guard = Guard.fit(losses=np.zeros(400), **later, risk=0.05)
     assert guard.decide(predictions=[blank], certainty=[1])
+    assert not guard.decide(predictions=["None"], certainty=[1])
