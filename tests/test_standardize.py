@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from solver import SeleRisk, Solution, solve
+from solver import ConvergenceWarning, SeleRisk, Solution, solve
 from tests.naive_dual import by_hand, draw
 
 OPTIONS = ["sample_weight", "predictions", "shared_weights", "parts", "offset", "l1", "bounds"]
@@ -142,3 +142,34 @@ def test_the_risk_object_takes_the_theta_of_a_solution():
     risk, _ = SeleRisk(features, losses, **options)(solution.theta)
     weights = solution.theta * features.std(axis=0)
     assert risk + 0.01 / 2 * weights @ weights == pytest.approx(solution.objective, rel=1e-10)
+
+
+@pytest.mark.parametrize("decay", [0.9, 0.8])
+def test_a_sparse_zero_counts_however_little_its_row_weighs(decay):
+    rng = np.random.default_rng(0)
+    signal, weights = rng.normal(size=200), decay ** np.arange(200)[::-1]
+    losses, times = signal + rng.normal(size=200) > 1, 1.7e9 + 1e3 * signal[:, None]
+    times[[0, 60]] = 0.0
+    mean = np.average(times, axis=0, weights=weights)
+    columns = (times - mean) / np.sqrt(np.average((times - mean) ** 2, axis=0, weights=weights))
+    ours = solve(sparse.csr_array(times), losses, 1e-2, sample_weight=weights, standardize=True)
+    theirs = solve(columns, losses, 1e-2, sample_weight=weights)
+    assert ours.lower_bound <= theirs.objective
+    assert theirs.lower_bound <= ours.objective
+
+
+def test_a_sparse_column_that_differs_only_in_a_light_row_is_not_constant():
+    features, options = sparse.csr_array([[1.0], [1.0], [0.0]]), {"sample_weight": [1, 1, 1e-9]}
+    solution = solve(features, [0, 0, 1e9], 1e-2, standardize=True, **options)
+    assert solution.theta == pytest.approx([-1], rel=1e-3)
+    assert solution.lower_bound <= 2.525e-10
+
+
+def test_a_stall_on_a_sparse_column_that_cannot_be_centred_says_so():
+    signal = np.random.default_rng(0).normal(size=40)
+    features, weights = 1e12 + signal[:, None], np.ones(40)
+    features[5] = weights[5] = 0.0
+    with pytest.warns(ConvergenceWarning, match=r"column 0 .* Subtract its mean"):
+        solve(
+            sparse.csr_array(features), signal > 0.3, 0.01, sample_weight=weights, standardize=True
+        )

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -419,18 +420,36 @@ class SparseFeatures(_Stored):
         full = np.flatnonzero(np.bincount(sample.indices, minlength=self.width) >= len(rows))
         if not len(full):
             return medians
+        full = full[self._is_full[full]]
+        medians[full] = np.sort(sample[:, full].toarray(), axis=0)[len(rows) // 2]
+        return medians
+
+    @cached_property
+    def _is_full(self) -> NDArray[np.bool_]:
         self._sum_duplicates()
         counts, columns = np.zeros(self.width, np.intp), self._matrix.indices
         step = max(_ENTRIES_PER_BLOCK, self.width)
         for start in range(0, len(columns), step):
             counts += np.bincount(columns[start : start + step], minlength=self.width)
-        full = full[counts[full] == self.n_rows]
-        medians[full] = np.sort(sample[:, full].toarray(), axis=0)[len(rows) // 2]
-        return medians
+        return np.asarray(counts == self.n_rows)
 
     def moments(self, weights: Floats | None, threads: Threads) -> Floats:
         self._sum_duplicates()
-        return super().moments(weights, threads)
+        moments, shifted = super().moments(weights, threads), np.flatnonzero(self.typical_values)
+        if not len(shifted) or not len(shifted := shifted[~self._is_full[shifted]]):
+            return moments
+        # The kernel sees no zero that is left out. Their weight may be far too small to be found
+        # by subtracting that of the stored entries from the total.
+        stored = self._matrix[:, shifted].tocsc()
+        each = np.ones(self.n_rows) if weights is None else weights
+        for column, rows in zip(
+            shifted, np.split(stored.indices, stored.indptr[1:-1]), strict=True
+        ):
+            if weight := np.delete(each, rows).sum():
+                value = -self.typical_values[column]
+                moments[:2, column] += weight * value, weight * value * value
+                moments[2, column] = max(moments[2, column], abs(value))
+        return moments
 
     def _sum_duplicates(self) -> None:
         if not self._matrix.has_canonical_format:

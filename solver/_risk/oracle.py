@@ -281,9 +281,12 @@ class SeleOracle(RankingOracle):
         if sizes.max() < 1e3 or 1e4 * self.slope_error.max() < math.sqrt(C) * math.sqrt(gap):
             return None
         column = int(sizes.argmax() if self.columns is None else self.columns[sizes.argmax()])
+        start = f"In features, {describe_column(column, self._names)} has values of about"
+        if self.standardizer is None:
+            return f"{start} {sizes.max():.0e}, too large for this C. Pass standardize=True."
         return (
-            f"In features, {describe_column(column, self._names)} has values of about "
-            f"{sizes.max():.0e}, too large for this C. Pass standardize=True."
+            f"{start} {sizes.max():.0e} of its standard deviations, and centring would fill in its "
+            "zeros. Subtract its mean, or pass dense features."
         )
 
     def _scores_with_kinks(self, theta: Floats) -> Floats | None:

@@ -60,7 +60,7 @@ class Standardizer:
             )
         means = typical + drift
         if (has_cancelled := abs(drift) > _MOST_DRIFT * scales).any():
-            raw.typical_values = means
+            raw.typical_values = np.where(has_cancelled, means, typical)
             rest, deviations = _mean_and_deviation(measure(), total)
             raw.typical_values = typical
             means, scales = np.where(has_cancelled, (means + rest, deviations), (means, scales))

@@ -184,6 +184,8 @@ _SEARCH_STEPS = 30
 # Fading weights are set to zero once that moves the objective by at most this share of what the
 # step may gain.
 _NEGLIGIBLE = 0.1
+# Beside the model's largest weight, one of this share is what rounding left of a zero.
+_RESIDUE = 1e-11
 
 
 class Model:
@@ -253,8 +255,8 @@ class NonsmoothModel(Model):
 
     def tidy(self, theta: Floats, gain: float) -> Floats:
         """Steps that go part of the way to the model's zeros would never reach them."""
-        l1 = self.regularizer.l1
-        fading = np.flatnonzero((self._minimizer == 0) & (theta != 0) & (l1 > 0))
+        l1, sizes = self.regularizer.l1, np.abs(self._minimizer)
+        fading = np.flatnonzero((sizes <= _RESIDUE * sizes.max()) & (theta != 0) & (l1 > 0))
         effects = (l1[fading] + self.planes.steepest(fading)) * np.abs(theta[fading])
         tidied = theta.copy()
         tidied[fading[effects * len(fading) <= _NEGLIGIBLE * gain]] = 0.0
