@@ -257,3 +257,10 @@ def _mixed(matrix: Any) -> Floats:
 
 def _as_table(rows: Any, is_mixed: bool) -> Table:
     return read_table(_mixed(as_matrix(rows, "X")) if is_mixed else rows, "X").flat()
+
+
+def group_hashes(groups: list[Any]) -> NDArray[np.int64]:
+    """A group is the same in any type, as a label is. These hashes are a stored format."""
+    meanings = [meaning_of(as_category(group)) for group in groups]
+    texts = (str(int(m) if isinstance(m, float) and m.is_integer() else m) for m in meanings)
+    return np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], np.int64)

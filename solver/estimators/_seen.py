@@ -26,7 +26,7 @@ from scipy.stats import binom, poisson, rankdata
 from sklearn.base import clone
 
 from solver._base.arrays import Floats, as_array, is_missing, without_tensors
-from solver._base.copies import FALSE_HITS, SeenRows
+from solver._base.copies import FALSE_HITS, SeenRows, group_hashes
 from solver._base.labels import Codes, encode_labels, lookup_labels
 from solver._base.tables import Column
 from solver.estimators._outputs import pipeline_steps
@@ -96,10 +96,10 @@ def _cell_hashes(column: Column, place: int) -> Hashes:
         return _mix(_bits(numbers), place)
     if length := column.list_length():
         return _mix(_mix(_bits(column.lists(length, "X")), np.arange(length)).sum(axis=1), place)
-    return _mix(_text_hashes(column.levels)[column.codes], place)
+    return _mix(text_hashes(column.levels)[column.codes], place)
 
 
-def _text_hashes(cells: Any) -> Hashes:
+def text_hashes(cells: Any) -> Hashes:
     return np.array([zlib.crc32(_as_bytes(cell)) for cell in cells], dtype=np.uint64)
 
 
@@ -179,7 +179,8 @@ class Seen:
     groups: SeenRows | None
     is_one_column: bool = False
     columns: Codes | None = None
-    #: Whether `rows` is a sketch of their hashes, which is all that 0.2.0 kept.
+    #: Whether `rows` is a sketch of their hashes, which is all that 0.2.0 kept. Its hashes of
+    #: groups depend on their type.
     is_of_hashes: bool = False
     #: Each group's mean label, if the groups are just numbered 0, 1, 2, ... It is never pickled.
     means: Floats | None = None
@@ -187,11 +188,9 @@ class Seen:
     @classmethod
     def of(cls, rows: Rows, groups: Any, columns: Codes | None) -> "Seen":
         """Sketch only these `columns`: one could try out each value of another, such as a label."""
-        ids, means = _ids_and_means(rows, groups)
-        total, of_groups = (
-            int(labelled_hashes(rows).sum()),
-            None if ids is None else SeenRows.of(ids),
-        )
+        labels, means = _labels_and_means(rows, groups)
+        total = int(labelled_hashes(rows).sum())
+        of_groups = None if labels is None else SeenRows.of(group_hashes(labels))
         seen = cls(total, None, of_groups, is_ragged(rows.X), columns, means=means)
         return replace(seen, rows=SeenRows.of(seen._cells(rows.X)))
 
@@ -205,7 +204,7 @@ class Seen:
 
     def refuse(self, rows: Rows, groups: Any) -> None:
         """Refuse rows or groups that are among these more often than chance explains."""
-        hashes, (ids, means) = labelled_hashes(rows), _ids_and_means(rows, groups)
+        hashes, (labels, means) = labelled_hashes(rows), _labels_and_means(rows, groups)
         if self.rows is None:
             share = float(int(joblib.hash((rows.X, rows.y), coerce_mmap=True), 16) == self.total)
         elif self.is_of_hashes:
@@ -217,8 +216,9 @@ class Seen:
                 f"About {share:.0%} of X are rows that fit has seen, and a guarantee from them "
                 "would be false. Calibrate on other rows."
             )
-        if self.groups is None or ids is None or _are_other_groups(self.means, means):
+        if self.groups is None or labels is None or _are_other_groups(self.means, means):
             return
+        ids = text_hashes(labels) if self.is_of_hashes else group_hashes(labels)
         n_hits = int(self.groups.contains(ids).sum())
         if binom.sf(n_hits - 1, len(ids), FALSE_HITS) < _FALSE_ALARM:
             share = (n_hits / len(ids) - FALSE_HITS) / (1 - FALSE_HITS)
@@ -229,7 +229,7 @@ class Seen:
             )
 
 
-def _ids_and_means(rows: Rows, groups: Any) -> tuple[Hashes | None, Floats | None]:
+def _labels_and_means(rows: Rows, groups: Any) -> tuple[list[Any] | None, Floats | None]:
     if groups is None or rows.groups is None:
         return None, None
     labels = encode_labels(groups, "groups")[0]
@@ -237,7 +237,7 @@ def _ids_and_means(rows: Rows, groups: Any) -> tuple[Hashes | None, Floats | Non
     y = rows.y if rows.y.dtype.kind == "f" else encode_labels(rows.y, "y")[1]
     means = np.bincount(rows.groups, y) / np.maximum(np.bincount(rows.groups), 1)
     is_numbered = any(labels == list(range(first, first + len(labels))) for first in (0, 1))
-    return _text_hashes(labels), means if is_numbered else None
+    return labels, means if is_numbered else None
 
 
 def _are_other_groups(old: Floats | None, new: Floats | None) -> bool:

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from solver._base.arrays import Floats
-from solver._base.cells import as_category, meaning_of
-from solver._base.copies import FALSE_HITS, SeenRows
+from solver._base.copies import FALSE_HITS, SeenRows, group_hashes
 from solver.guard._log import Log
 
 # With fewer kinds of row and loss, a new log of the same size could have the same counts of each.
@@ -22,7 +21,7 @@ _LEAST_UNSEEN = 30
 
 @dataclass(frozen=True)
 class FittedLog:
-    """The checksum and the groups' hashes are a stored format."""
+    """The checksum is a stored format."""
 
     sketch: SeenRows
     #: The sketch cannot tell rows of a few kinds apart. This knows the whole log.
@@ -32,7 +31,7 @@ class FittedLog:
     @classmethod
     def of(cls, log: Log, losses: Floats, taught_groups: list[Any] | None) -> FittedLog:
         sketch = SeenRows.of(table := log.as_table())
-        groups = None if taught_groups is None else SeenRows.of(_hashes(taught_groups))
+        groups = None if taught_groups is None else SeenRows.of(group_hashes(taught_groups))
         return cls(sketch, _checksum(sketch.keys(table), losses), groups)
 
     def share_of(self, log: Log, losses: Floats) -> float:
@@ -53,7 +52,7 @@ class FittedLog:
         """Mark the groups that may have taught, unless chance explains all of them."""
         if self.groups is None:
             return np.zeros(len(groups), dtype=bool)
-        is_hit, by_chance = self.groups.contains(_hashes(groups)), FALSE_HITS * len(groups)
+        is_hit, by_chance = self.groups.contains(group_hashes(groups)), FALSE_HITS * len(groups)
         return np.asarray(is_hit & (is_hit.sum() > by_chance + 3 * by_chance**0.5))
 
     def to_dict(self) -> dict[str, Any]:
@@ -69,10 +68,3 @@ class FittedLog:
 def _checksum(keys: NDArray[np.uint64], losses: Floats) -> int:
     rows = (keys ^ np.ascontiguousarray(losses, np.float64).view(np.uint64)).astype("<u8")
     return zlib.crc32((np.sort(rows) if len(np.unique(rows)) >= _LEAST_KINDS else rows).tobytes())
-
-
-def _hashes(groups: list[Any]) -> NDArray[np.int64]:
-    """A group is the same in any type, as a label is."""
-    meanings = [meaning_of(as_category(group)) for group in groups]
-    texts = (str(int(m) if isinstance(m, float) and m.is_integer() else m) for m in meanings)
-    return np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], np.int64)

@@ -1,6 +1,8 @@
 """What would void a guarantee is refused, and honest inputs that look alike are not."""
 
+import datetime
 import pickle
+import uuid
 from fractions import Fraction
 
 import lightgbm
@@ -164,6 +166,24 @@ def test_old_groups_are_refused_but_not_new_groups_with_old_numbers():
         model.calibrate(*visit(1, 8))
     for ids in (groups, groups + 100):
         assert model.calibrate(*visit(1, 8), groups=ids).rule_.certificate.n_rows == 100
+
+
+@pytest.mark.parametrize(
+    ("kind", "as_text"),
+    [
+        (lambda k: uuid.UUID(int=k**5), str),
+        (lambda k: datetime.date.fromordinal(730_000 + k), str),
+        (int, lambda k: str(float(k))),
+        (lambda k: b"user %d" % k, bytes.decode),
+    ],
+)
+def test_old_groups_are_refused_in_another_type(kind, as_text):
+    old, new = ([kind(first + row // 4) for row in range(400)] for first in (500, 900))
+    model = tree().fit(*noisy_region(400), groups=old).set_params(**CERTIFIED | {"risk": 0.9})
+    later = noisy_region(400, seed=1)
+    with pytest.raises(ValueError, match="groups that fit has seen"):
+        model.calibrate(*later, groups=list(map(as_text, old)))
+    assert model.calibrate(*later, groups=list(map(as_text, new))).rule_.certificate.n_rows == 100
 
 
 @pytest.mark.parametrize("when", ["in memory", "before saving", "after loading", "after serving"])
