@@ -8,7 +8,6 @@ A class whose attributes have changed passes them to an upgrade here, from its `
 
 import importlib
 import pkgutil
-from collections.abc import Callable
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -55,18 +54,3 @@ def find_old_module(module: str) -> ModuleSpec | None:
         public = importlib.import_module(f"solver.{package}")
         names = {name: getattr(public, name) for name in public.__all__} | names
     return ModuleSpec(module, _OldModule(names)) if names else None
-
-
-def keep_path(path: str, successor: object) -> None:
-    """Make the old dotted `path` lead to `successor`, where its module still exists."""
-    module, _, name = path.rpartition(".")
-    vars(importlib.import_module(module)).setdefault(name, successor)
-
-
-def keep_state(owner: Any, upgrade: Callable[[State], State]) -> None:
-    """Pass the attributes of each unpickled `owner` through `upgrade`.
-
-    Today's pickles pass through it too, so it must return those unchanged.
-    """
-    restore = getattr(owner, "__setstate__", lambda self, state: self.__dict__.update(state))
-    owner.__setstate__ = lambda self, state: restore(self, upgrade(state))
