@@ -25,8 +25,10 @@ from solver._base.arrays import (
 )
 from solver._base.labels import is_no_label
 from solver._base.lazy import computed_together
+from solver.estimators._cross_fit import checked_cv, is_frozen
 from solver.estimators._encoding import checked_extra_columns, columns_for_score, is_narrow_table
-from solver.estimators._fitting import Fitter, checked_cv, is_frozen, observe, set_rule
+from solver.estimators._fitting import Fitter, observe, set_rule
+from solver.estimators._row_hashes import draw_for_rows, request_keys
 from solver.estimators._rows import (
     Inputs,
     LossFunction,
@@ -41,14 +43,9 @@ from solver.estimators._rows import (
     estimator_generator,
     take_rows,
 )
-from solver.estimators._seen import (
-    ModelWatch,
-    Seen,
-    draw_for_rows,
-    refuse_training_rows,
-    request_keys,
-)
+from solver.estimators._seen import ModelWatch, Seen
 from solver.estimators._tasks import Classification, Regression, Task
+from solver.estimators._training_rows import refuse_training_rows
 from solver.selective._target import Target, snap_to_threshold
 
 # With metadata routing, groups arrive unasked, since a guarantee would be void without them.

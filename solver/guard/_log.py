@@ -37,23 +37,22 @@ from solver._learning.signals import (
     LEAST_PROBABILITY,
     Opinion,
     doubt_from_probability,
-    opinion_from_logits,
-    opinion_from_probabilities,
+)
+from solver.guard._class_scores import (
+    TELLING_COUNT,
+    check_sums,
+    falling_share_of,
+    left_out_mark,
+    read_opinion,
+    refuse_probabilities,
+    sorted_error,
+    sorted_steps,
 )
 
 INPUTS = ("logits", "probabilities", "certainty", "predictions", "embeddings", "features")
 _OPINIONS = ("logits", "probabilities", "certainty")
 # The squares of larger entries could overflow.
 _LARGEST_ENTRY = 1e100
-_ENTRIES_PER_BLOCK = 2**20
-# How far rounding or smoothing may carry a probability outside [0, 1].
-_PROBABILITY_SLACK = 1e-3
-# How far the typical row's sum may be from 1: enough for probabilities with one or two decimals.
-_SUM_SLACK = 0.1
-#: Fewer distinct rows or entries than this may look like a mistake by chance.
-TELLING_COUNT = 20
-# A log-probability this low stands for a class that the model's top few left out.
-_LEFT_OUT = -100.0
 # A later batch is refused as sorted if honest rows would be so with less than this chance.
 _SORTED_BY_CHANCE = 1e-12
 
@@ -207,7 +206,7 @@ class Schema:
 
     def _opinion(self, outputs: NDArray[Any], kind: str, is_first: bool) -> Opinion:
         if kind == "logits" and outputs.size > 3 and 0 <= outputs.item(0) <= 100:
-            _refuse_probabilities(outputs, is_first)
+            refuse_probabilities(outputs, is_first)
         opinion = read_opinion(outputs, kind, kind, self.least_probability)
         if kind == "probabilities" and (is_first or len(outputs) >= TELLING_COUNT):
             check_sums(outputs, kind, may_lack=not is_first)
@@ -255,12 +254,12 @@ def read_first_log(given: dict[str, Any], classes: Any, has_labels: bool) -> tup
         blanks = [] if rows is None else sorted(set(predicted[rows].tolist()))
         schema = Schema(inputs, None, is_real and not has_labels, blank_predictions=blanks)
         return schema, schema._log(arrays, is_first=True)
-    left_out = _left_out(outputs) if kind == "logits" else None
+    left_out = left_out_mark(outputs) if kind == "logits" else None
     schema = Schema(
         inputs, _as_classes(classes, inputs[0]), False, left_out=left_out, least_probability=1e-300
     )
     log = schema._log(arrays, is_first=True)
-    return replace(schema, falling_share=_falling_share(outputs)), log
+    return replace(schema, falling_share=falling_share_of(outputs)), log
 
 
 def read_segments(by: Any, log: Log) -> NDArray[Any] | None:
@@ -459,147 +458,3 @@ _READERS = {
     "predictions": _as_predictions,
     "embeddings": as_embeddings,
 }
-
-
-# Logits and probabilities, and the mistakes that are common with them.
-
-
-def read_opinion(
-    outputs: NDArray[Any], kind: str, name: str, least: float = LEAST_PROBABILITY
-) -> Opinion:
-    """Reduce "logits" or "probabilities". One column is the second class's."""
-    is_logits = kind == "logits"
-    if not is_logits:
-        _check_range(outputs, name)
-    step = max(1, _ENTRIES_PER_BLOCK // outputs.shape[1])
-    parts = []
-    for start in range(0, len(outputs) or 1, step):
-        block: Floats = outputs[start : start + step].astype(np.float64)
-        if block.shape[1] == 1:
-            block = np.hstack([np.zeros_like(block) if is_logits else 1 - block, block])
-        parts.append(
-            opinion_from_logits(block) if is_logits else opinion_from_probabilities(block, least)
-        )
-    return parts[0] if len(parts) == 1 else Opinion(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def check_sums(probabilities: NDArray[Any], name: str, may_lack: bool = False) -> None:
-    """Refuse a log whose rows are no distributions. Single rows may be off, as rounding is.
-
-    A later batch `may_lack` mass, since it may hold only doubtful rows of a model's top few.
-    """
-    total = float(np.median(probabilities.sum(axis=1, dtype=np.float64)))
-    if probabilities.shape[1] > 1 and (total - 1 if may_lack else abs(total - 1)) > _SUM_SLACK:
-        raise ValueError(
-            f"{name} must sum to 1 in each row, but a typical row sums to {total:.3g}. Pass "
-            "logits as logits=. Divide the probabilities of a few answers by their sum, or pass "
-            "the chosen answer's as certainty=."
-        )
-
-
-def _check_range(probabilities: NDArray[Any], name: str) -> None:
-    low, high = -_PROBABILITY_SLACK, 1 + _PROBABILITY_SLACK
-    is_inside = (probabilities >= low) & (probabilities <= high)
-    if np.count_nonzero(is_inside) == is_inside.size:
-        return
-    position = np.argwhere(~is_inside)[0]
-    value = float(probabilities[tuple(position)])
-    if np.isnan(value):
-        raise non_finite_error(name, value, position)
-    raise RowValueError.at(
-        f"{name} must lie between 0 and 1 (logits and log-probabilities go in logits=, and "
-        f"percentages must be divided by 100), but has {value:g}",
-        position,
-    )
-
-
-def _refuse_probabilities(logits: NDArray[Any], is_first: bool) -> None:
-    if logits.min() < 0:
-        return
-    rows = logits[logits.any(axis=1)]  # Zeros may pad a batch.
-    if logits.max() > 1:
-        # Positive logits can sum to about 100 too, but each row does so closely only by chance.
-        miss = float(abs(rows.sum(axis=1, dtype=np.float64) - 100).max())
-        if (
-            miss <= 2
-            and (miss / 5) ** len(np.unique(rows, axis=0)) < 1e-9
-            and len(np.unique(rows)) > 3
-        ):
-            raise ValueError(
-                "logits holds percentages: each row sums to 100. "
-                + (
-                    "Divide them by 100, and pass them as probabilities=."
-                    if is_first
-                    else "Pass logits, as in fitting."
-                )
-            )
-        return
-    values = np.unique(rows)
-    if logits.shape[1] > 1:
-        sums = rows.sum(axis=1, dtype=np.float64)
-        is_exact = len(values) >= 4 and abs(sums - 1).max() < 1e-6
-        is_near = (
-            rows.size >= TELLING_COUNT and max(sums.max() - 1, 1 - np.median(sums)) <= _SUM_SLACK
-        )
-        is_sure = is_exact or is_near
-    else:
-        # A later batch may be a slice of sorted logits, but those do not pile up at 0 and 1.
-        at_ends = np.count_nonzero(abs(values - 0.5) > 0.45)
-        is_piled = at_ends > len(values) / 10 + 2 * len(values) ** 0.5 and np.ptp(values) > 0.5
-        is_sure = len(values) >= TELLING_COUNT and (is_first or is_piled)
-    if is_sure:
-        raise ValueError(
-            "logits holds probabilities: all lie between 0 and 1"
-            + (", and each row sums to 1" if logits.shape[1] > 1 else "")
-            + (". Pass them as probabilities=." if is_first else ". Pass logits, as in fitting.")
-        )
-
-
-def _left_out(logits: NDArray[Any]) -> float | None:
-    """Return what marks a class as left out, if these are log-probabilities, or else None."""
-    if not logits.max() <= _PROBABILITY_SLACK:
-        return None
-    if logits.shape[1] == 1:
-        # Real logits that come so near 0 so often would also cross it.
-        if len(np.unique(logits[logits > -0.2])) >= TELLING_COUNT:
-            raise ValueError(
-                "logits holds the log-probabilities of one class: they pile up just under 0. Pass "
-                "their exp as probabilities=, or, if they are the predicted class's, as certainty=."
-            )
-        return None
-    with np.errstate(under="ignore"):
-        sums = np.exp(logits).sum(axis=1, dtype=np.float64)
-    if not 0.5 <= sums.max() <= 1 + _SUM_SLACK:
-        return None
-    least = float(logits.min())
-    is_filler = (logits == least).any(axis=1).sum() > max(len(logits) / 10, 5)
-    return max(least, _LEFT_OUT) if is_filler else _LEFT_OUT
-
-
-def sorted_steps(outputs: NDArray[Any]) -> NDArray[np.intp]:
-    """If all rows are sorted one way, count each distinct row's strict steps after the first."""
-    for rows in (outputs, outputs[:, ::-1]):
-        if outputs.shape[1] > 1 and (rows[:, :-1] >= rows[:, 1:]).all():
-            rows = np.unique(rows, axis=0)
-            return np.asarray((rows[:, 1:-1] > rows[:, 2:]).sum(axis=1))
-    return np.zeros(0, np.intp)
-
-
-def sorted_error(name: str) -> ValueError:
-    return ValueError(
-        f"{name} is sorted within every row, as a top-k call returns it, so its columns are not "
-        "classes. Put each class in its own column, or fit on the top score as certainty=, with "
-        "its class as predictions=."
-    )
-
-
-def _falling_share(outputs: NDArray[Any]) -> float:
-    """Return at least 1/2, and 1 for ordered classes, whose honest rows may well be sorted."""
-    outputs = outputs[: max(_ENTRIES_PER_BLOCK // outputs.shape[1], 1)]
-    share = 0.5 if outputs.shape[1] > 2 else 1.0
-    for rows in (outputs, outputs[:, ::-1]):
-        choice, before, after = rows.argmax(axis=1)[:, None], rows[:, :-1], rows[:, 1:]
-        counts = (np.arange(before.shape[1]) > choice) & (before != after)
-        for steps in (counts, counts & (choice == 0)):
-            share = max(share, ((before > after)[steps].sum() + 1) / (steps.sum() + 2))
-    return float(share) if share < 0.9 else 1.0

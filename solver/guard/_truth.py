@@ -21,18 +21,20 @@ from solver._base.lazy import computed_together
 from solver._base.tables import Column, column_names, holds_lists, require_finite
 from solver._learning.comparison import Comparison
 from solver._learning.neighbours import max_rows
-from solver.guard._log import (
+from solver.guard._class_scores import (
     TELLING_COUNT,
+    check_sums,
+    read_opinion,
+    sorted_error,
+    sorted_steps,
+)
+from solver.guard._log import (
     Log,
     Schema,
     as_embeddings,
     as_outputs,
-    check_sums,
     read_first_log,
-    read_opinion,
     read_segments,
-    sorted_error,
-    sorted_steps,
 )
 from solver.guard._score import lengths_of
 from solver.selective._target import check_certainty
