@@ -119,9 +119,8 @@ def _may_be_pairs(bounds: Any, lower: Floats, upper: Floats) -> bool:
     # that fixes a weight, or keeps it from a zero that the pairs allow.
     is_fixed = (lower == upper) & (first_low < first_high)
     pairs_allow_zero = max(first_low, second_low) <= 0 <= min(first_high, second_high)
-    if not is_tuple or (pairs_allow_zero and not lower.max() <= 0 <= upper.min()):
-        return True
-    return bool(is_fixed.all() or (is_fixed.any() and isinstance(bounds[0], tuple)))
+    excludes_zero = lower.max() > 0 or upper.min() < 0
+    return bool(not is_tuple or is_fixed.any() or (pairs_allow_zero and excludes_zero))
 
 
 def _per_column(values: Any, name: str, width: int, default: float, names: Names | None) -> Floats:

@@ -284,6 +284,8 @@ class SeleOracle(RankingOracle):
         start = f"In features, {describe_column(column, self._names)} has values of about"
         if self.standardizer is None:
             return f"{start} {sizes.max():.0e}, too large for this C. Pass standardize=True."
+        if not self.features.is_sparse:  # It is centred, so the cause lies elsewhere.
+            return None
         return (
             f"{start} {sizes.max():.0e} of its standard deviations, and centring would fill in its "
             "zeros. Subtract its mean, or pass dense features."
