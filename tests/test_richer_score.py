@@ -164,6 +164,16 @@ def test_damped_steps_leave_no_weight_that_is_all_but_zero(seed):
     assert np.abs(theta[theta != 0]).min() > 1e-8
 
 
+@pytest.mark.parametrize("seed", [1, 28, 34, 39])
+def test_rounding_in_the_model_leaves_no_weight_that_is_all_but_zero(seed):
+    # Columns with one entry are copies once standardized, which makes the model degenerate.
+    rng = np.random.default_rng(seed)
+    features = rng.normal(size=(40, 300)) * (rng.random((40, 300)) < 0.03)
+    options = {"standardize": True, "l1": 0.015, "tol": 1e-6, "method": "bundle"}
+    theta = solve(features, rng.random(40) < 0.4, 0.04, **options).theta
+    assert np.abs(theta[theta != 0]).min() > 1e-12
+
+
 def test_a_penalty_is_a_rescaled_column():
     penalty = np.array([1e-4, 1, 9, 1e4])
     solution = solve(FEATURES, LOSSES, 0.01, penalty=penalty, tol=1e-9)
